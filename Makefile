@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := core dialect kernels language pipelines runtime simulator
+
+.PHONY: demo test lint types
+
+demo: .venv/installed
+	$(BIN)/python examples/linear.py
+
+test: .venv/installed
+	$(BIN)/lit --succinct --verbose .
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy does not follow setuptools' folder mapping, so it reads links laid out in the installed shape.
+types: .venv/installed
+	@links=$$(mktemp -d) && mkdir $$links/tilewright && ln -s $(CURDIR)/tilewright/*.py $$links/tilewright && \
+	ln -s $(addprefix $(CURDIR)/,$(PACKAGES)) $$links/tilewright && cd $$links && \
+	$(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p tilewright; \
+	status=$$?; rm -r $$links; exit $$status
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Facts that every layer shares: errors, dtypes, targets and launch descriptions."""

@@ -1,0 +1,1 @@
+"""The `tw` dialect: its types, layouts and ops."""

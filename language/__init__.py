@@ -1,0 +1,1 @@
+"""The tile language: Python kernel source to `tw` IR."""

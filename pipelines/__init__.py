@@ -1,0 +1,1 @@
+"""Analyses, passes and the pipelines that take `tw` IR to a cubin."""

@@ -1,0 +1,1 @@
+"""Arrays, launches, caches and result checks. Never imports MLIR."""

@@ -1,0 +1,1 @@
+"""Tilewright compiles tile kernels written in Python to Hopper and Blackwell machine code."""
