@@ -1,0 +1,122 @@
+"""A kernel's launch description: all that the compiler tells the runtime."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from tilewright.core.dtypes import DTYPES, DType
+
+
+@dataclass(frozen=True)
+class Argument:
+    """What compiled code assumes about one run-time argument. A tuple counts as its members, in order.
+
+    `dense_axis` has a stride of one element. `aligned` promises a dense axis, and that the address and every
+    other stride are non-negative multiples of 16 bytes, with strides under 2^40 bytes and extents under 2^31.
+    `wide` makes sizes, strides and offsets 64-bit; without it every extent and element offset is under 2^31.
+    `same_as` is the position of an earlier argument that is exactly the same view. Of a list, these hold for
+    every member.
+    """
+
+    name: str
+    kind: Literal["tensor", "scalar", "list"]
+    dtype: DType
+    rank: int = 0
+    dense_axis: int | None = None
+    aligned: bool = False
+    wide: bool = False
+    same_as: int | None = None
+    read: bool = False
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class MapRecipe:
+    """How to make a TMA tensor map from a tensor argument.
+
+    `axes` lists the tensor's axes from the outermost to the dense one, and `box` follows that order.
+
+    A store overwrites up to the next 16 bytes past a row's end, so with `stores` the dense extent is rounded
+    down to 16 bytes, and the kernel writes the rest of each row itself.
+
+    With `bounded`, a position in `axes`, the hardware clips that axis at an end chosen at run time. Let the axis
+    have extent E and stride S. The map gains an outermost axis of extent E + 1, stride S and box 1, and its address
+    moves down by E * S. Coordinates (end, E - end + row) then reach `row`, and are out of bounds from `end` on.
+    """
+
+    axes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+    stores: bool = False
+    bounded: int | None = None
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of the PTX entry, made from the argument at position `argument`.
+
+    A `size`, or a `stride` in elements, is an int64 if the argument is wide and an int32 otherwise. A `scalar` has
+    the argument's dtype. A `table` points at one row of int64 for each member of a list, in device memory: the
+    address, the sizes, then the strides in elements. A list's `length` is an int32.
+    """
+
+    kind: Literal["pointer", "size", "stride", "scalar", "map", "table", "length"]
+    argument: int
+    axis: int = 0
+    recipe: MapRecipe | None = None
+
+
+# An integer, ("size", argument, axis), ("scalar", argument), ("length", argument), or (operator, left, right)
+# with the operator one of add, sub, mul, floordiv, ceildiv, min and max.
+HostExpression: TypeAlias = int | tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to launch a kernel.
+
+    With `grid="manual"` the caller gives the grid in programs; otherwise the kernel walks `tw.tiles` and is right
+    for any number of programs. A program is `cluster` blocks along x. `work` is the number of programs that have
+    something to do, where the host can tell. A "persistent" kernel wants no more programs than the GPU holds at
+    once, and a "covering" one wants `work` of them. With `dependent`, the kernel waits for its predecessor on
+    the stream by itself, so it may be launched with programmatic stream serialisation.
+    """
+
+    name: str
+    target: str
+    arguments: tuple[Argument, ...]
+    parameters: tuple[Parameter, ...]
+    threads: int
+    shared_bytes: int
+    tmem_columns: int
+    cluster: int
+    grid: Literal["manual", "persistent", "covering"]
+    work: HostExpression | None = None
+    dependent: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=_plain, separators=(",", ":"))
+
+    @staticmethod
+    def from_json(text: str) -> "Launch":
+        fields = _frozen(json.loads(text))
+        fields["arguments"] = tuple(Argument(**a | {"dtype": DTYPES[a["dtype"]]}) for a in fields["arguments"])
+        fields["parameters"] = tuple(
+            Parameter(**p | {"recipe": p["recipe"] and MapRecipe(**p["recipe"])}) for p in fields["parameters"]
+        )
+        return Launch(**fields)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, DType):
+        return value.name
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, dict):
+        return {key: _frozen(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,30 @@
+"""The schedule options. They change a kernel's speed, never its meaning."""
+
+import dataclasses
+from dataclasses import dataclass
+
+_RANGES = {"warps": (1, 32), "stages": (1, 32), "cluster": (1, 8), "pingpong": (0, 1), "persistent": (0, 1)}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What an author has fixed. The compiler chooses whatever is None."""
+
+    warps: int | None = None
+    stages: int | None = None
+    cluster: int | None = None
+    pingpong: bool | None = None
+    persistent: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.fixed().items():
+            least, most = _RANGES[name]
+            if not isinstance(value, int):
+                raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+            if not least <= value <= most:
+                raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+        if self.cluster not in (None, 1, 2, 4, 8):
+            raise ValueError(f"cluster must be 1, 2, 4 or 8, not {self.cluster}")
+
+    def fixed(self) -> dict[str, int]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}

@@ -1,0 +1,52 @@
+"""The GPUs that we compile for. Every hardware limit has its home here."""
+
+from dataclasses import dataclass
+
+WARP_SIZE = 32
+WARPGROUP_WARPS = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    """One architecture, named as ptxas names it."""
+
+    name: str
+    capability: tuple[int, int]
+    ptx_version: int
+    has_tmem: bool
+    shared_bytes: int = 232_448
+    sm_shared_bytes: int = 233_472
+    reserved_shared_bytes: int = 1024
+    sm_registers: int = 65_536
+    thread_registers: int = 255
+    block_warps: int = 32
+    sm_warps: int = 64
+    cluster_blocks: int = 8
+    tmem_lanes: int = 128
+    tmem_columns: int = 512
+    tmem_least_columns: int = 32
+    mma_columns: int = 256
+    tma_rank: int = 5
+    tma_box: int = 256
+
+    def __str__(self) -> str:
+        return self.name
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_90a", (9, 0), 87, has_tmem=False),
+        Target("sm_100a", (10, 0), 87, has_tmem=True),
+        Target("sm_103a", (10, 3), 88, has_tmem=True),
+    )
+}
+DEFAULT_TARGET = TARGETS["sm_90a"]
+
+
+def as_target(name: "str | Target") -> Target:
+    if isinstance(name, Target):
+        return name
+    if not isinstance(name, str) or name not in TARGETS:
+        raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGETS)}")
+    return TARGETS[name]

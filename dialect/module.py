@@ -1,0 +1,153 @@
+"""A module of `tw` IR: its context, its format version and stage, and the kernel function in it."""
+
+import functools
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import func, irdl
+
+from tilewright.core.dtypes import DTYPES
+from tilewright.core.launch import Argument
+from tilewright.core.schedule import Options
+from tilewright.dialect import ops  # noqa: F401  (declaring the ops registers them)
+from tilewright.dialect.attributes import integer
+from tilewright.dialect.declare import MOST_MIXED, OPS, Count, Operand, Result, Stage
+from tilewright.dialect.locations import error_at
+from tilewright.dialect.types import TYPES, element_of, global_type, is_scalar, list_type, memory_of, space_of
+
+FORMAT_VERSION = 1
+
+
+def new_context() -> ir.Context:
+    """A context with the `tw` dialect loaded. It has no threads of its own, so it survives a fork."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    with context:
+        irdl.load_dialects(ir.Module.parse(irdl_text()))
+    return context
+
+
+@functools.cache
+def irdl_text() -> str:
+    """The dialect as IRDL, derived from the declarations of its types and ops."""
+    lines = ["irdl.dialect @tw {"]
+    for name, (parameters, _) in TYPES.items():
+        lines += [f"irdl.type @{name} {{", *(f"%p{i} = irdl.any" for i in range(parameters))]
+        lines += [f"irdl.parameters({', '.join(f'p{i}: %p{i}' for i in range(parameters))})", "}"]
+    for name, op in OPS.items():
+        lines.append(f"irdl.operation @{name.removeprefix('tw.')} {{")
+        lines += [*_irdl_values("operands", op.operand_fields), *_irdl_values("results", op.result_fields), "}"]
+    return "\n".join([*lines, "}"])
+
+
+def _irdl_values(keyword: str, fields: Sequence[Operand | Result]) -> list[str]:
+    lines, listed = [], []
+    for field in fields:
+        mixed = field.count is Count.MIXED
+        for name in [f"{field.name}{i}" for i in range(MOST_MIXED)] if mixed else [field.name]:
+            base = field.constraint.irdl_base
+            lines.append(f"%{name} = irdl.base {base}" if base else f"%{name} = irdl.any")
+            listed.append(f"{name}: {'optional' if mixed else field.count.value} %{name}")
+    return [*lines, f"irdl.{keyword}({', '.join(listed)})"]
+
+
+def new_module() -> ir.Module:
+    """An empty module at the `tile` stage."""
+    module = ir.Module.create()
+    module.operation.attributes["tw.version"] = integer(FORMAT_VERSION)
+    set_stage(module.operation, Stage.TILE)
+    return module
+
+
+def set_stage(module: ir.Operation, stage: Stage) -> None:
+    module.attributes["tw.stage"] = ir.StringAttr.get(str(stage))
+
+
+def stage_of(module: ir.Operation) -> Stage | None:
+    """The stage that a module says it is at, after checking that this release can read it."""
+    if "tw.version" in module.attributes:
+        version = getattr(module.attributes["tw.version"], "value", None)
+        if version != FORMAT_VERSION:
+            message = f"this module has format version {version}, and this release reads version {FORMAT_VERSION}"
+            raise error_at(module, message, help="upgrade Tilewright")
+    if "tw.stage" not in module.attributes:
+        return None
+    name = getattr(module.attributes["tw.stage"], "value", None)
+    if name not in map(str, Stage):
+        raise error_at(module, f"tw.stage must be one of {', '.join(map(str, Stage))}")
+    return Stage[str(name).upper()]
+
+
+def new_kernel(name: str, arguments: Sequence[Argument], options: Options) -> func.FuncOp:
+    """A kernel function with an empty body. A bool is an i8, in memory and as a scalar argument."""
+    kernel = func.FuncOp(name, ([_argument_type(argument) for argument in arguments], []))
+    kernel.add_entry_block()
+    kernel.arg_attrs = [_argument_attributes(argument) for argument in arguments]
+    if fixed := options.fixed():
+        kernel.attributes["tw.options"] = ir.DictAttr.get({key: integer(value) for key, value in fixed.items()})
+    return kernel
+
+
+def _argument_type(argument: Argument) -> ir.Type:
+    element = ir.Type.parse(argument.dtype.mlir)
+    if argument.kind == "scalar":
+        return element
+    return (global_type if argument.kind == "tensor" else list_type)(argument.rank, element)
+
+
+def _argument_attributes(argument: Argument) -> ir.DictAttr:
+    entries = {"tw.name": ir.StringAttr.get(argument.name)}
+    if argument.dtype.kind in ("uint", "bool"):
+        entries["tw.dtype"] = ir.StringAttr.get(argument.dtype.name)
+    numbers = {"tw.dense": argument.dense_axis, "tw.same_as": argument.same_as}
+    entries |= {key: integer(value) for key, value in numbers.items() if value is not None}
+    entries |= {
+        key: ir.UnitAttr.get() for key, on in (("tw.aligned", argument.aligned), ("tw.wide", argument.wide)) if on
+    }
+    return ir.DictAttr.get(entries)
+
+
+def arguments_of(kernel: func.FuncOp) -> list[Argument]:
+    """What a kernel assumes about its arguments. `read` and `written` are left for an analysis to fill in."""
+    attributes = list(kernel.attributes["arg_attrs"]) if "arg_attrs" in kernel.attributes else None
+    arguments = []
+    for position, value in enumerate(kernel.arguments):
+        given = {entry.name: getattr(entry.attr, "value", True) for entry in attributes[position]} if attributes else {}
+        space = space_of(value)
+        fitting = [dtype for dtype in DTYPES.values() if dtype.mlir == str(element_of(value))]
+        dtype = next(
+            (d for d in fitting if d.name == given.get("tw.dtype", d.name if d.kind != "bool" else None)), None
+        )
+        if dtype is None or not (space in ("global", "list") or is_scalar(value)):
+            raise error_at(kernel, f"argument {position} must be a tensor, a list or a scalar of a supported dtype")
+        rank, dense, same_as = memory_of(value).rank if space else 0, given.get("tw.dense"), given.get("tw.same_as")
+        if dense not in (None, *range(rank)) or ("tw.aligned" in given and dense is None):
+            raise error_at(kernel, f"argument {position}: tw.dense must be an axis, and tw.aligned needs it")
+        if same_as not in (None, *range(position)):
+            raise error_at(kernel, f"argument {position}: tw.same_as must be the position of an earlier argument")
+        arguments.append(
+            Argument(
+                name=str(given.get("tw.name", f"arg{position}")),
+                kind="scalar" if space is None else "list" if space == "list" else "tensor",
+                dtype=dtype,
+                rank=rank,
+                dense_axis=dense,
+                aligned="tw.aligned" in given,
+                wide="tw.wide" in given,
+                same_as=same_as,
+            )
+        )
+    return arguments
+
+
+def options_of(kernel: func.FuncOp) -> Options:
+    try:
+        entries = kernel.attributes["tw.options"] if "tw.options" in kernel.attributes else ()  # noqa: SIM401
+        return Options(**{entry.name: entry.attr.value for entry in entries})
+    except (TypeError, ValueError, AttributeError) as error:
+        raise error_at(kernel, f"tw.options is invalid: {error}") from None
+
+
+def to_text(module: ir.Module) -> str:
+    """The module as text that parses back, with its source locations."""
+    return str(module.operation.get_asm(enable_debug_info=True))

@@ -1,0 +1,206 @@
+"""The dialect's types, and the constraints that ops put on types.
+
+A tile is a builtin tensor with a static shape. From the `async` stage on, its encoding is its register layout.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.core.dtypes import DTYPES
+from tilewright.dialect.layout import Layout
+from tilewright.dialect.shared_layout import SharedLayout
+
+# Each type's number of parameters, and its entry in the reference.
+TYPES = {
+    "global": (1, "A tensor in global memory, or a view of one: `!tw.global<tensor<?x?xbf16>>`."),
+    "list": (1, "A list of tensors of one rank and element type: `!tw.list<tensor<?x?xf16>>`."),
+    "shared": (
+        2,
+        "A buffer in shared memory: `!tw.shared<tensor<128x64xbf16>, {dense = 1, width = 64, swizzle = 128}>`. "
+        "By default the last axis is dense, one panel holds all of it, and there is no swizzle.",
+    ),
+    "tmem": (1, "A buffer in tensor memory: `!tw.tmem<tensor<128x256xf32>>`. Axis 0 is lanes."),
+    "region": (0, "The columns of one `tcgen05.alloc`."),
+    "ring": (0, "A queue of slots from one role to another."),
+    "slot": (0, "One turn of a ring: the right to touch one copy of each of its buffers."),
+}
+_ITEMSIZES = {dtype.mlir: dtype.itemsize for dtype in DTYPES.values()} | {"i1": 1}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A `!tw.global`, `!tw.list`, `!tw.shared` or `!tw.tmem` type, taken apart. Global extents are None."""
+
+    space: str
+    rank: int
+    shape: tuple[int, ...]
+    element_name: str
+    shared: SharedLayout | None = None
+
+    @property
+    def element(self) -> ir.Type:
+        return ir.Type.parse(self.element_name)
+
+    @property
+    def itemsize(self) -> int:
+        return _ITEMSIZES[self.element_name]
+
+    @property
+    def layout(self) -> SharedLayout:
+        assert self.shared, "only shared memory has a byte layout"
+        return self.shared
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape))} {self.element_name}"
+
+
+def memory_of(typed: ir.Value | ir.Type) -> Memory:
+    memory = _parse_memory(str(_type(typed)))
+    assert memory, f"{_type(typed)} is not a memory type"
+    return memory
+
+
+def space_of(typed: ir.Value | ir.Type) -> str | None:
+    """Which kind of memory a type names, if it is a well-formed memory type."""
+    memory = _parse_memory(str(_type(typed)))
+    return memory.space if memory else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_memory(text: str) -> Memory | None:
+    # IRDL types have no accessors for their parameters, so these are read from the printed form.
+    space, _, parameters = text.removeprefix("!tw.").partition("<")
+    if not text.startswith("!tw.") or space not in ("global", "list", "shared", "tmem"):
+        return None
+    first, *options = ir.Attribute.parse(f"[{parameters[:-1]}]")
+    tensor = first.value if isinstance(first, ir.TypeAttr) else None
+    if not isinstance(tensor, ir.RankedTensorType) or str(tensor.element_type) not in _ITEMSIZES:
+        return None
+    element, shape = str(tensor.element_type), tuple(tensor.shape)
+    if space in ("global", "list"):
+        return Memory(space, tensor.rank, (), element)
+    if not is_tile(tensor):
+        return None
+    if space == "tmem":
+        return Memory(space, tensor.rank, shape, element)
+    if not isinstance(options[0], ir.DictAttr) or not all(isinstance(e.attr, ir.IntegerAttr) for e in options[0]):
+        return None
+    given = {entry.name: entry.attr.value for entry in options[0]}
+    dense, swizzle, itemsize = given.pop("dense", len(shape) - 1), given.pop("swizzle", 0), _ITEMSIZES[element]
+    width = given.pop("width", swizzle // itemsize or shape[dense % len(shape)])
+    layout = SharedLayout(shape, itemsize, dense, width, swizzle)
+    return Memory(space, tensor.rank, shape, element, layout) if layout.is_valid() and not given else None
+
+
+def global_type(rank: int, element: ir.Type) -> ir.Type:
+    return ir.Type.parse(f"!tw.global<tensor<{'?x' * rank}{element}>>")
+
+
+def list_type(rank: int, element: ir.Type) -> ir.Type:
+    return ir.Type.parse(f"!tw.list<tensor<{'?x' * rank}{element}>>")
+
+
+def shared_type(shape: Sequence[int], element: ir.Type, layout: SharedLayout | None = None) -> ir.Type:
+    options = []
+    if layout and layout.dense != len(shape) - 1:
+        options.append(f"dense = {layout.dense}")
+    if layout and layout.swizzle:
+        options.append(f"swizzle = {layout.swizzle}")
+    elif layout and layout.width != shape[layout.dense]:
+        options.append(f"width = {layout.width}")
+    return ir.Type.parse(f"!tw.shared<{tile_type(shape, element)}, {{{', '.join(options)}}}>")
+
+
+def tmem_type(shape: Sequence[int], element: ir.Type) -> ir.Type:
+    return ir.Type.parse(f"!tw.tmem<{tile_type(shape, element)}>")
+
+
+def token_type(name: str) -> ir.Type:
+    """One of the types without parameters: a ring, a slot or a region."""
+    return ir.Type.parse(f"!tw.{name}")
+
+
+def int_type(bits: int = 32) -> ir.Type:
+    return ir.IntegerType.get_signless(bits)
+
+
+def tile_type(shape: Sequence[int], element: ir.Type, layout: Layout | None = None) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), element, ir.StringAttr.get(str(layout)) if layout else None)
+
+
+def _type(typed: ir.Value | ir.Type) -> ir.Type:
+    return typed.type if isinstance(typed, ir.Value) else typed
+
+
+def is_tile(typed: ir.Value | ir.Type) -> bool:
+    tensor = _type(typed)
+    return isinstance(tensor, ir.RankedTensorType) and tensor.rank > 0 and min(tensor.shape) > 0
+
+
+def is_scalar(typed: ir.Value | ir.Type) -> bool:
+    return str(_type(typed)) in _ITEMSIZES
+
+
+def shape_of(typed: ir.Value | ir.Type) -> tuple[int, ...]:
+    """The shape of a tile or an on-chip buffer. A scalar's is empty."""
+    shaped = _type(typed)
+    if isinstance(shaped, ir.RankedTensorType):
+        return tuple(shaped.shape)
+    return memory_of(shaped).shape if space_of(shaped) else ()
+
+
+def element_of(typed: ir.Value | ir.Type) -> ir.Type:
+    shaped = _type(typed)
+    if isinstance(shaped, ir.ShapedType):
+        return shaped.element_type
+    return memory_of(shaped).element if space_of(shaped) else shaped
+
+
+def itemsize_of(typed: ir.Value | ir.Type) -> int:
+    return _ITEMSIZES[str(element_of(typed))]
+
+
+def bytes_of(typed: ir.Value | ir.Type) -> int:
+    return math.prod(shape_of(typed)) * itemsize_of(typed)
+
+
+def layout_of(typed: ir.Value | ir.Type) -> Layout:
+    return Layout.parse(_type(typed).encoding.value)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A set of types. `irdl_base` is the one base type that they share, if there is one."""
+
+    description: str
+    accepts: Callable[[ir.Type], bool]
+    irdl_base: str | None = None
+
+    def __str__(self) -> str:
+        return self.description
+
+    def __or__(self, other: "Constraint") -> "Constraint":
+        return Constraint(f"{self} or {other}", lambda t: self.accepts(t) or other.accepts(t))
+
+
+def _memory(space: str, description: str) -> Constraint:
+    return Constraint(description, lambda t: space_of(t) == space, f"@tw::@{space}")
+
+
+def _token(name: str) -> Constraint:
+    return Constraint(f"a {name}", lambda t: str(t) == f"!tw.{name}", f"@tw::@{name}")
+
+
+INDEX = Constraint("an i32 or i64", lambda t: str(t) in ("i32", "i64"), '"!builtin.integer"')
+BOOL = Constraint("an i1", lambda t: str(t) == "i1", '"!builtin.integer"')
+SCALAR = Constraint("a scalar", is_scalar)
+TILE = Constraint("a tile", lambda t: is_tile(t) and is_scalar(t.element_type), '"!builtin.tensor"')
+GLOBAL = _memory("global", "a tensor")
+LIST = _memory("list", "a list of tensors")
+SHARED = _memory("shared", "a shared buffer")
+TMEM = _memory("tmem", "a TMem buffer")
+RING, SLOT, REGION = _token("ring"), _token("slot"), _token("region")
