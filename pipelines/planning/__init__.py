@@ -1,0 +1,1 @@
+"""Where buffers go in on-chip memory. These are plain algorithms on sizes and lifetimes, and know nothing of IR."""
