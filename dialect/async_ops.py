@@ -3,6 +3,7 @@
 from tilewright.dialect.attributes import FLAG, INT, INTS
 from tilewright.dialect.declare import Agent, Attribute, Count, Op, Operand, Result, Stage, reads, rule, writes
 from tilewright.dialect.shared_layout import SharedLayout
+from tilewright.dialect.tensor_ops import Access
 from tilewright.dialect.tile_ops import Product
 from tilewright.dialect.types import (
     GLOBAL,
@@ -62,17 +63,21 @@ class NewRing(Op, name="new_ring", stage=Stage.ASYNC):
 
     What the producer did before its commit happens before what the consumer does after its wait, and likewise from
     release to the next acquire. A `paired` ring spans both blocks of a cluster: a slot is free only once both have
-    released it. Placement sets `offset`, where its mbarriers lie.
+    released it. If shared memory is short, placement lowers `stages` as far as `least`. It sets `offset`, where the
+    ring's mbarriers lie.
     """
 
     stages = Attribute(INT)
     ring = Result(RING)
     paired = Attribute(FLAG, False)
+    least = Attribute(INT, None)
     offset = Attribute(INT, None)
 
-    @rule("there must be 1 to 32 stages, and the offset must be a non-negative multiple of 8")
+    @rule("there must be 1 to 32 stages and no fewer than `least`, and the offset must be a non-negative multiple of 8")
     def stages_are_in_range(self) -> bool:
-        return 1 <= self.stages <= 32 and (self.offset is None or (self.offset >= 0 and self.offset % 8 == 0))
+        return 1 <= (self.least or 1) <= self.stages <= 32 and (
+            self.offset is None or (self.offset >= 0 and self.offset % 8 == 0)
+        )
 
 
 class Take(Op):
@@ -109,7 +114,7 @@ class Release(Give, name="release", stage=Stage.ASYNC):
     """Marks a slot as free."""
 
 
-class NoSlot(Op, name="no_slot", stage=Stage.ASYNC, pure=True):
+class NoSlot(Op, name="no_slot", stage=Stage.ASYNC):
     """A slot whose release does nothing. It starts a loop that releases the previous iteration's slot."""
 
     slot = Result(SLOT)
@@ -122,10 +127,9 @@ class StageOf(BufferView, name="stage", stage=Stage.ASYNC, pure=True):
     slot = Operand(SLOT)
     view = Result(SHARED | TMEM)
 
-    @rule("the source must be a `tw.alloc` with a ring, and the view must have its type")
+    @rule("the source must be declared with a ring, and the view must have its type")
     def source_is_ring_buffer(self) -> bool:
-        alloc = self.source.owner
-        return isinstance(alloc, Alloc) and alloc.ring is not None and self.view.type == self.source.type
+        return getattr(self.source.owner, "ring", None) is not None and self.view.type == self.source.type
 
 
 class TmaCopy(Op):
@@ -230,22 +234,23 @@ class BlockRank(Op, name="block_rank", stage=Stage.ASYNC, pure=True):
     rank = Result(INDEX)
 
 
-class Share(Op, name="share", stage=Stage.ASYNC):
+class Share(Access, name="share", stage=Stage.ASYNC):
     """Writes a tile that is spread over a cluster into the same buffer of every block."""
 
     memory = Operand(SHARED, writes())
     tile = Operand(TILE)
-
-    @rule("the tile must have the buffer's shape and element type")
-    def tile_fills_buffer(self) -> bool:
-        return shape_of(self.tile) == shape_of(self.memory) and element_of(self.tile) == element_of(self.memory)
+    offsets = Operand(INDEX, count=Count.MANY)
 
 
 class Barrier(Op, name="barrier", stage=Stage.ASYNC):
-    """Waits for every thread of the role, or with `cluster` for every thread of every block."""
+    """Waits for every thread of the role, or with `cluster` for every thread of every block.
+
+    Only with `tmem` does it order accesses to tensor memory.
+    """
 
     cluster = Attribute(FLAG, False)
+    tmem = Attribute(FLAG, False)
 
 
 class ProxyFence(Op, name="proxy_fence", stage=Stage.ASYNC):
-    """Makes the shared-memory writes of each thread visible to TMA and the tensor cores, after the next barrier."""
+    """Orders each thread's accesses to shared memory before those of TMA and the tensor cores after the next barrier."""

@@ -148,6 +148,10 @@ class Layout:
         )
         return Layout(tuple(digit for digit in registers if digit.axis is not None), *owners)
 
+    def without(self, axis: int) -> "Layout":
+        """The layout of a tile whose extent along an axis is one, held by every thread that held any of that axis."""
+        return self.mapped(lambda digit: [Digit(digit.size) if digit.axis == axis else digit])
+
     def renumbered(self, axes: dict[int, int]) -> "Layout":
         """Moves each axis to a new position. Threads that differed only along an axis left out now hold copies."""
         return self.mapped(lambda d: [d._replace(axis=axes[d.axis]) if d.axis in axes else Digit(d.size)])

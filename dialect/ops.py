@@ -3,3 +3,4 @@
 from tilewright.dialect.async_ops import *  # noqa: F403
 from tilewright.dialect.tensor_ops import *  # noqa: F403
 from tilewright.dialect.tile_ops import *  # noqa: F403
+from tilewright.dialect.tmem_ops import *  # noqa: F403

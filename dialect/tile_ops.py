@@ -158,11 +158,12 @@ class Combining(Op):
     sources = Operand(TILE, count=Count.MIXED)
     axis = Attribute(INT)
     combine = Attribute(SYMBOL)
+    sets = 1
 
     @rule("the sources must have one shape that has the axis, and each must have a result of its element type")
     def sources_agree(self) -> bool:
         shapes = {shape_of(source) for source in self.sources}
-        paired = list(map(element_of, self.sources)) == list(map(element_of, self.results))
+        paired = list(map(element_of, self.sources)) == list(map(element_of, self.results)) * self.sets
         return len(shapes) == 1 and self.axis in range(len(shapes.pop())) and paired
 
 
@@ -187,9 +188,20 @@ class Scan(Combining, name="scan", pure=True):
 
     tiles = Result(TILE, count=Count.MIXED)
 
-    @rule("the results must have the sources' shape")
+    @rule("there may be four sources at most, and the results must have their shape")
     def results_keep_shape(self) -> bool:
-        return all(shape_of(tile) == shape_of(self.sources[0]) for tile in self.tiles)
+        return len(self.sources) <= 4 and all(shape_of(tile) == shape_of(self.sources[0]) for tile in self.tiles)
+
+
+class Combine(Combining, name="combine", pure=True):
+    """Applies `combine` to each element of two sets of tiles, the earlier set first: one step of a scan."""
+
+    tiles = Result(TILE, count=Count.MIXED)
+    sets = 2
+
+    @rule("the results must have the sources' types")
+    def results_keep_types(self) -> bool:
+        return [tile.type for tile in self.tiles] * 2 == [source.type for source in self.sources]
 
 
 class Item(Op, name="item", pure=True):

@@ -13,6 +13,7 @@ from mlir import ir
 from tilewright.core.dtypes import DTYPES
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.shared_layout import SharedLayout
+from tilewright.dialect.tmem_layout import CELL_BYTES, TmemLayout
 
 # Each type's number of parameters, and its entry in the reference.
 TYPES = {
@@ -23,7 +24,11 @@ TYPES = {
         "A buffer in shared memory: `!tw.shared<tensor<128x64xbf16>, {dense = 1, width = 64, swizzle = 128}>`. "
         "By default the last axis is dense, one panel holds all of it, and there is no swizzle.",
     ),
-    "tmem": (1, "A buffer in tensor memory: `!tw.tmem<tensor<128x256xf32>>`. Axis 0 is lanes."),
+    "tmem": (
+        2,
+        "A buffer in tensor memory: `!tw.tmem<tensor<128x256xf32>, {}>`. Axis 0 is lanes. A role of one to three warps "
+        "reaches fewer lanes, which `{quarters = 1}` says.",
+    ),
     "region": (0, "The columns of one `tcgen05.alloc`."),
     "ring": (0, "A queue of slots from one role to another."),
     "slot": (0, "One turn of a ring: the right to touch one copy of each of its buffers."),
@@ -33,13 +38,14 @@ _ITEMSIZES = {dtype.mlir: dtype.itemsize for dtype in DTYPES.values()} | {"i1": 
 
 @dataclass(frozen=True)
 class Memory:
-    """A `!tw.global`, `!tw.list`, `!tw.shared` or `!tw.tmem` type, taken apart. Global extents are None."""
+    """A `!tw.global`, `!tw.list`, `!tw.shared` or `!tw.tmem` type, taken apart. A global shape is empty."""
 
     space: str
     rank: int
     shape: tuple[int, ...]
     element_name: str
     shared: SharedLayout | None = None
+    tmem: TmemLayout | None = None
 
     @property
     def element(self) -> ir.Type:
@@ -53,6 +59,11 @@ class Memory:
     def layout(self) -> SharedLayout:
         assert self.shared, "only shared memory has a byte layout"
         return self.shared
+
+    @property
+    def cells(self) -> TmemLayout:
+        assert self.tmem, "only TMem has cells"
+        return self.tmem
 
     def __str__(self) -> str:
         return f"{'x'.join(map(str, self.shape))} {self.element_name}"
@@ -85,12 +96,18 @@ def _parse_memory(text: str) -> Memory | None:
         return Memory(space, tensor.rank, (), element)
     if not is_tile(tensor):
         return None
-    if space == "tmem":
-        return Memory(space, tensor.rank, shape, element)
     if not isinstance(options[0], ir.DictAttr) or not all(isinstance(e.attr, ir.IntegerAttr) for e in options[0]):
         return None
     given = {entry.name: entry.attr.value for entry in options[0]}
-    dense, swizzle, itemsize = given.pop("dense", len(shape) - 1), given.pop("swizzle", 0), _ITEMSIZES[element]
+    itemsize = _ITEMSIZES[element]
+    if space == "tmem":
+        cells = TmemLayout(shape, itemsize, given.pop("quarters", 4))
+        return (
+            Memory(space, tensor.rank, shape, element, tmem=cells)
+            if 1 <= cells.quarters <= 4 and itemsize <= CELL_BYTES and not given
+            else None
+        )
+    dense, swizzle = given.pop("dense", len(shape) - 1), given.pop("swizzle", 0)
     width = given.pop("width", swizzle // itemsize or shape[dense % len(shape)])
     layout = SharedLayout(shape, itemsize, dense, width, swizzle)
     return Memory(space, tensor.rank, shape, element, layout) if layout.is_valid() and not given else None
@@ -115,8 +132,9 @@ def shared_type(shape: Sequence[int], element: ir.Type, layout: SharedLayout | N
     return ir.Type.parse(f"!tw.shared<{tile_type(shape, element)}, {{{', '.join(options)}}}>")
 
 
-def tmem_type(shape: Sequence[int], element: ir.Type) -> ir.Type:
-    return ir.Type.parse(f"!tw.tmem<{tile_type(shape, element)}>")
+def tmem_type(shape: Sequence[int], element: ir.Type, quarters: int = 4) -> ir.Type:
+    options = "" if quarters == 4 else f"quarters = {quarters}"
+    return ir.Type.parse(f"!tw.tmem<{tile_type(shape, element)}, {{{options}}}>")
 
 
 def token_type(name: str) -> ir.Type:

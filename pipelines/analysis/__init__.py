@@ -1,0 +1,1 @@
+"""Questions about a kernel that passes ask. Nothing here changes IR."""

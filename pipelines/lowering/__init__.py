@@ -1,0 +1,1 @@
+"""How each `tw` op becomes `nvvm`, `llvm`, `vector` and `arith` ops."""

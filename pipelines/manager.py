@@ -1,0 +1,171 @@
+"""Reads modules, names the passes, and runs the standard pipeline from one stage to another."""
+
+import contextlib
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.core.errors import CompileError, Note
+from tilewright.core.targets import Target
+from tilewright.dialect import verify as rules
+from tilewright.dialect.declare import Stage
+from tilewright.dialect.locations import error_at, span_of
+from tilewright.dialect.module import new_context, set_stage, stage_of
+from tilewright.pipelines.budget import Frugality, OverBudget
+from tilewright.pipelines.kernel import Kernel, kernels_of, target_of
+
+# The passes that lead to each stage from the one before.
+PIPELINES = {
+    Stage.ASYNC: (
+        "simplify",
+        "choose-schedule",
+        "expand-scans",
+        "lower-tmem-buffers",
+        "lower-dots",
+        "assign-layouts",
+        "slice-epilogues",
+        "pipeline-loads",
+        "stage-stores",
+        "overlap-wgmmas",
+        "detach-mmas",
+        "pair-blocks",
+        "split-reductions",
+        "expand-conversions",
+        "assign-roles",
+    ),
+    Stage.PLACED: ("place-tmem", "place-shared", "insert-sync"),
+    Stage.NVVM: ("verify-async", "lower-to-nvvm"),
+}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A pass: the function of the same name, in the file of the same name under `passes/`."""
+
+    name: str
+    leads_to: Stage
+
+    @property
+    def function(self) -> Callable[[Kernel], None]:
+        name = self.name.replace("-", "_")
+        return getattr(importlib.import_module(f"tilewright.pipelines.passes.{name}"), name)  # type: ignore[no-any-return]
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+
+PASSES = {name: Pass(name, stage) for stage, names in PIPELINES.items() for name in names}
+
+# Wraps each pass, given its name and the module: for printing IR and for timing.
+Observer = Callable[[str, ir.Module], contextlib.AbstractContextManager[object]]
+
+
+def _unobserved(name: str, module: ir.Module) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def mlir_errors() -> Iterator[None]:
+    """Turns MLIR's diagnostics into a CompileError."""
+    try:
+        yield
+    except ir.MLIRError as error:
+        first = next(iter(error.error_diagnostics), None)
+        if first is None:
+            raise CompileError(str(error)) from None
+        notes = [Note(note.message, span_of(note.location)) for note in first.notes]
+        notes = [note for note in notes if not note.text.startswith("see current operation")]
+        raise CompileError(first.message, span_of(first.location), notes=notes) from None
+
+
+def parse(text: str, source_name: str = "-") -> ir.Module:
+    """Reads and verifies a module, in a context of its own."""
+    from tilewright.pipelines.reading import read_module
+
+    context = new_context()
+    with context, mlir_errors():
+        module = read_module(text, source_name)
+    verify(module)
+    return module
+
+
+def verify(module: ir.Module) -> None:
+    with module.context, ir.Location.unknown(), mlir_errors():
+        module.operation.verify()
+        rules.verify(module)
+
+
+def set_target(module: ir.Module, target: Target | None) -> None:
+    """Records the target. Past the `tile` stage a module is bound to its kind of tensor core."""
+    with module.context:
+        recorded = target_of(module)
+        bound = "tw.target" in module.operation.attributes and stage_of(module.operation) not in (None, Stage.TILE)
+        if target and bound and target.has_tmem != recorded.has_tmem:
+            raise error_at(module.operation, f"this module was lowered for {recorded}, and cannot run on {target}")
+        module.operation.attributes["tw.target"] = ir.StringAttr.get((target or recorded).name)
+
+
+def run(module: ir.Module, names: Iterable[str], observer: Observer = _unobserved) -> None:
+    """Runs our passes, in order, on every kernel of a verified module."""
+    with module.context, ir.Location.unknown():
+        for name in names:
+            with observer(name, module):
+                for kernel in kernels_of(module):
+                    PASSES[name].function(kernel)
+
+
+def lower(module: ir.Module, stage: Stage, observer: Observer = _unobserved) -> None:
+    """Runs the standard pipeline from the module's stage, which is `tile` if it names none.
+
+    A schedule that needs too much on-chip memory is tried again, each time more frugally.
+    """
+    with module.context, ir.Location.unknown():
+        current = stage_of(module.operation) or Stage.TILE
+        if stage < current:
+            raise error_at(module.operation, f"this module is at the {current} stage, which is past {stage}")
+        if current is Stage.TILE and stage is not Stage.TILE:
+            _schedule(module, observer, keep_placement=stage is not Stage.ASYNC)
+            current = min(stage, Stage.PLACED)
+        for following in range(current + 1, stage + 1):
+            _advance(module, Stage(following), observer)
+
+
+def _advance(module: ir.Module, stage: Stage, observer: Observer) -> None:
+    run(module, PIPELINES[stage], observer)
+    set_stage(module.operation, stage)
+
+
+def _schedule(module: ir.Module, observer: Observer, keep_placement: bool) -> None:
+    """Takes a `tile` module to the least frugal schedule that can be placed."""
+    source = module.operation.get_asm(enable_debug_info=True)
+    errors = []
+    for frugality in Frugality:
+        if errors:
+            _restore(module, source)
+            for kernel in kernels_of(module):
+                kernel.decide("frugality", frugality)
+                kernel.remark(kernel.function, f"to fit in on-chip memory, {frugality.consequence}")
+        _advance(module, Stage.ASYNC, observer)
+        try:
+            if keep_placement:
+                _advance(module, Stage.PLACED, observer)
+            else:
+                _advance(ir.Module.parse(module.operation.get_asm(enable_debug_info=True)), Stage.PLACED, _unobserved)
+            return
+        except OverBudget as error:
+            errors.append(error)
+            if error.is_authors_choice and frugality >= Frugality.DIRECT_STORES:
+                break
+    raise errors[0] if errors[-1].is_authors_choice else errors[-1]
+
+
+def _restore(module: ir.Module, source: str) -> None:
+    saved = ir.Module.parse(source)
+    for op in list(module.body):
+        op.erase()
+    for op in list(saved.body):
+        module.body.append(op)
