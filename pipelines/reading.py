@@ -1,19 +1,39 @@
 """Turns a file's text into a module, without letting any text crash the parser."""
 
+import codecs
 import re
 
 from mlir import ir
 
 from tilewright.core.errors import CompileError, SourceSpan
 
-# MLIR's parser recurses, and so do our passes.
+# MLIR's parser and printer recurse, and so do our passes.
 _DEEPEST = 200
-_BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|->|[][(){}<>]')
+_STRING, _COMMENT = r'"(?:[^"\\\n]|\\.)*"', r"//[^\n]*"
+_NESTING = re.compile(rf"{_STRING}|{_COMMENT}|->|[<>]=|[][(){{}}<>]|(?P<alias>[#!][\w$.]+)(?P<defined>\s*=(?!=))?")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def decode(data: bytes, source_name: str) -> str:
+    """A file's text, from UTF-8 or whatever its byte-order mark names. Comments may be in any 8-bit encoding."""
+    if data.startswith(b"ML\xefR"):
+        raise CompileError(f"{source_name} is MLIR bytecode", help="give its textual form")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8")
+    try:
+        return _tidied(data.decode(encoding, "surrogateescape"), source_name)
+    except UnicodeDecodeError as error:
+        raise CompileError(f"{source_name} is not {encoding} text: {error.reason}") from None
 
 
 def read_module(text: str, source_name: str) -> ir.Module:
     """Parses in the current context. Ops outside a module are wrapped in one."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = _tidied(text, source_name)
     _refuse_deep_nesting(text, source_name)
     try:
         top = ir.Operation.parse(text, source_name=source_name)
@@ -33,13 +53,34 @@ def read_module(text: str, source_name: str) -> ir.Module:
     return module
 
 
+def _tidied(text: str, source_name: str) -> str:
+    """The text without a byte-order mark, with plain line ends, and with nothing in it that is not a character."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if _NOT_TEXT.search(text):
+        tokens = re.compile(f"({_STRING})|{_COMMENT}")
+        text = tokens.sub(lambda token: token[1] or _NOT_TEXT.sub("\ufffd", token[0]), text)
+    if junk := _NOT_TEXT.search(text):
+        message = f"this is not UTF-8 text: found the byte {ord(junk[0]) & 0xFF:#04x}"
+        raise CompileError(message, _span_at(text, junk.start(), source_name), help="save the file as UTF-8")
+    return text
+
+
+def _span_at(text: str, position: int, source_name: str) -> SourceSpan:
+    return SourceSpan(source_name, text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position))
+
+
 def _named(module: ir.Module, source_name: str) -> ir.Module:
-    """Gives ops their file's name, which `Module.parse` has no way to be told."""
+    """Gives ops and arguments their file's name, which `Module.parse` has no way to be told."""
+
+    def renamed(at: ir.Location) -> ir.Location:
+        return (
+            ir.Location.file(source_name, at.start_line, at.start_col) if at.is_a_file() and at.filename == "-" else at
+        )
 
     def rename(op: ir.Operation) -> ir.WalkResult:
-        at = op.location
-        if at.is_a_file() and at.filename == "-":
-            op.location = ir.Location.file(source_name, at.start_line, at.start_col)
+        op.location = renamed(op.location)
+        for argument in (value for region in op.regions for block in region for value in block.arguments):
+            argument.set_location(renamed(argument.location))
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(rename)
@@ -47,9 +88,18 @@ def _named(module: ir.Module, source_name: str) -> ir.Module:
 
 
 def _refuse_deep_nesting(text: str, source_name: str) -> None:
-    depth = 0
-    for token in _BRACKETS.finditer(text):
-        depth = max(0, depth + (token[0] in "([{<") - (token[0] in ")]}>"))
-        if depth > _DEEPEST:
-            line = text.count("\n", 0, token.start()) + 1
-            raise CompileError(f"brackets nest more than {_DEEPEST} deep", SourceSpan(source_name, line))
+    """Counts open brackets. An alias counts as the brackets of its definition, since a chain of them nests too."""
+    depth, defining, previous = 0, None, None
+    alias_depths: dict[str, int] = {}
+    for token in _NESTING.finditer(text):
+        if depth == 0 and token["defined"]:
+            defining = token["alias"]
+        elif depth == 0 and previous and not previous["defined"] and "\n" in text[previous.end() : token.start()]:
+            defining = None
+        previous = token
+        depth = max(0, depth + (token[0] in ("(", "[", "{", "<")) - (token[0] in (")", "]", "}", ">")))
+        reached = depth + alias_depths.get(token["alias"], 0)
+        if reached > _DEEPEST:
+            raise CompileError(f"brackets nest more than {_DEEPEST} deep", _span_at(text, token.start(), source_name))
+        if defining:
+            alias_depths[defining] = max(reached, alias_depths.get(defining, 0))
