@@ -1,1 +1,67 @@
-"""Tilewright compiles tile kernels written in Python to Hopper and Blackwell machine code."""
+"""Tilewright compiles tile kernels written in Python to Hopper and Blackwell machine code.
+
+Names load on first use, so importing this package loads neither MLIR nor the CUDA bindings.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+__version__ = "0.1.0"
+
+if _typing.TYPE_CHECKING:
+    from tilewright.checking import check as check
+    from tilewright.compiled import Compiled as Compiled
+    from tilewright.compiled import load_kernel as load_kernel
+    from tilewright.core.dtypes import DType as DType
+    from tilewright.core.dtypes import as_dtype as as_dtype
+    from tilewright.kernel import Kernel as Kernel
+    from tilewright.kernel import jit as jit
+    from tilewright.language import *  # noqa: F403
+    from tilewright.runtime.array import Array as Array
+    from tilewright.runtime.devices import Device as Device
+    from tilewright.runtime.devices import simulate as simulate
+    from tilewright.runtime.interop import as_array as as_array
+    from tilewright.runtime.interop import device_of as device_of
+    from tilewright.runtime.interop import empty as empty
+    from tilewright.runtime.replay import launcher as launcher
+    from tilewright.runtime.specialize import spec as spec
+    from tilewright.runtime.transfer import to_device as to_device
+
+_HOMES = {
+    name: module
+    for module, names in {
+        "checking": "check",
+        "compiled": "Compiled load_kernel",
+        "core.dtypes": "DType as_dtype bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
+        "float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64",
+        "core.errors": "Error CompileError LaunchError HazardError CheckError",
+        "kernel": "Kernel jit",
+        "runtime.array": "Array",
+        "runtime.devices": "Device simulate",
+        "runtime.interop": "as_array device_of empty",
+        "runtime.replay": "launcher",
+        "runtime.specialize": "spec",
+        "runtime.transfer": "to_device",
+    }.items()
+    for name in names.split()
+}
+_PACKAGES = ("kernels", "simulator")
+
+
+def _public_names() -> list[str]:
+    return sorted({*_HOMES, *_importlib.import_module("tilewright.language").__all__})
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "__all__":
+        return _public_names()
+    if name in _PACKAGES:
+        return _importlib.import_module(f"tilewright.{name}")
+    if name not in _HOMES and (name.startswith("_") or name not in _public_names()):
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+    value = globals()[name] = getattr(_importlib.import_module(f"tilewright.{_HOMES.get(name, 'language')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*_public_names(), *_PACKAGES]

@@ -1,0 +1,212 @@
+"""Runs a kernel on guarded copies of its tensors, and compares what it wrote with a reference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.core.dtypes import DType, uint8
+from tilewright.core.errors import CheckError
+from tilewright.core.launch import Argument
+from tilewright.runtime import transfer
+from tilewright.runtime.array import Array, addressed, byte_range, view_key
+from tilewright.runtime.devices import place_of
+from tilewright.runtime.executable import Call
+from tilewright.runtime.gpu import Gpu
+from tilewright.runtime.interop import as_array, is_tensor
+from tilewright.runtime.overlap import check_outputs
+from tilewright.runtime.specialize import is_scalar
+
+# Two units in the last place for the narrow types. Wider ones leave room for long sums and approximate instructions.
+_TOLERANCES = {
+    "float8_e5m2": 2**-2,
+    "float8_e4m3fn": 2**-3,
+    "bfloat16": 2**-6,
+    "float16": 2**-9,
+    "float32": 2**-13,
+    "float64": 2**-36,
+}
+_GUARD_BYTES = 4096
+_NAN_BYTE, _INTEGER_POISON, _OUTPUT_GUARD = 0xFF, 0xA5, 0x5A
+
+
+@dataclass
+class _Guarded:
+    """A copy of one tensor on the host, in the midst of bytes that the kernel must leave alone."""
+
+    name: str
+    original: Array
+    copy: Array
+    storage: Array
+    read: bool = False
+    written: bool = False
+
+    def fill(self) -> None:
+        poison = _NAN_BYTE if self.copy.dtype.is_float else _INTEGER_POISON
+        # An input's guard spoils whatever reads it. An output's must differ from what a stray store of that leaves.
+        addressed(self.storage)[:] = _OUTPUT_GUARD if self.written else poison
+        if self.written and not self.read:
+            _bits(self.copy)[...] = int.from_bytes(bytes([poison]) * self.copy.dtype.itemsize)
+        else:
+            transfer.assign(self.copy, self.original.numpy())
+
+    def inside(self, storage: Array) -> Array:
+        """The copy's counterpart in a clone of its storage."""
+        copy, address = self.copy, storage.address + self.copy.address - self.storage.address
+        return Array(address, copy.shape, copy.strides, copy.dtype, storage.gpu, storage)
+
+    def check_surroundings(self, after: Array) -> None:
+        expected = transfer.clone(self.storage, None)
+        if self.written:
+            _bits(self.inside(expected))[...] = _bits(self.inside(after))
+        elif (changed := np.argwhere(np.atleast_1d(_bits(self.copy) != _bits(self.inside(after))))).size:
+            raise CheckError(f"{self.name} is an input, but the kernel changed it, first at {changed[0].tolist()}")
+        if (stray := np.flatnonzero(addressed(expected) != addressed(after))).size:
+            low, high = byte_range(self.copy)
+            first = self.storage.address + int(stray[0])
+            where = "before its start" if first < low else "past its end" if first >= high else "between its elements"
+            raise CheckError(
+                f"the kernel wrote {stray.size} bytes outside {self.name}, the first of them {where}, "
+                f"{first - self.copy.address} bytes from its first element"
+            )
+
+
+def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, atol: float | None) -> None:
+    """Raises CheckError unless the call does what `reference` says. If it does, the caller's outputs get the results."""
+    arguments, tensors = call.executable._binary.launch.arguments, call.tensors()
+    check_outputs(arguments, tensors)
+    if not any(argument.written for argument in arguments):
+        raise CheckError(f"{call.executable.name} writes no tensor, so there is nothing to check")
+    copies = _guard(arguments, tensors)
+    distinct = list({id(copy): copy for copy in copies}.values())
+
+    host_values = call.with_tensors([copy.copy for copy in copies]).values
+    expected = _expected(arguments, host_values, reference(*_reference_arguments(call.given, iter(host_values))))
+
+    place = place_of([(name, array) for name, array, _ in tensors])
+    gpu = place.index if isinstance(place, Gpu) else None
+    storages = {id(copy): transfer.clone(copy.storage, gpu) for copy in distinct}
+    call.with_tensors([copy.inside(storages[id(copy)]) for copy in copies]).run()
+    if gpu is not None:
+        storages = {key: transfer.clone(storage, None) for key, storage in storages.items()}
+
+    for copy in distinct:
+        copy.check_surroundings(storages[id(copy)])
+    outputs = [(name, copy) for (name, _, at), copy in zip(tensors, copies, strict=True) if arguments[at].written]
+    for (name, copy), want in zip(outputs, expected, strict=True):
+        result = copy.inside(storages[id(copy)])
+        untouched = None if copy.read else _bits(result) == _bits(copy.copy)
+        compare(name, addressed(result), want, result.dtype, rtol, atol, untouched)
+    for _, copy in outputs:
+        transfer.assign(copy.original, addressed(copy.inside(storages[id(copy)])))
+
+
+def _guard(arguments: Sequence[Argument], tensors: Sequence[tuple[str, Array, int]]) -> list[_Guarded]:
+    made: dict[object, _Guarded] = {}
+    copies = []
+    for name, array, position in tensors:
+        argument = arguments[position]
+        key = position if argument.same_as is None else argument.same_as, view_key(array)
+        if key not in made:
+            strides = transfer.stand_in_strides(array, argument)
+            made[key] = _Guarded(name, array, *transfer.placed_like(array, strides, None, _GUARD_BYTES))
+        made[key].read |= argument.read
+        made[key].written |= argument.written
+        copies.append(made[key])
+    for copy in made.values():
+        copy.fill()
+    return copies
+
+
+def _bits(array: Array) -> NDArray[Any]:
+    return addressed(array).view(f"u{array.dtype.itemsize}")
+
+
+def _reference_arguments(given: Sequence[Any], values: Iterator[Any]) -> Iterator[object]:
+    for item in given:
+        if isinstance(item, tuple):
+            members = list(_reference_arguments(item, values))
+            yield type(item)(*members) if hasattr(item, "_fields") else tuple(members)
+        elif isinstance(item, list):
+            yield [_widened(member) for member in next(values)]
+        elif is_scalar(item):
+            yield next(values).item()
+        else:
+            yield _widened(next(values)) if is_tensor(item) and not isinstance(item, type) else item
+
+
+def _widened(array: Array) -> NDArray[Any]:
+    if array.dtype.kind == "bool":
+        return np.asarray(_bits(array) != 0)
+    with np.errstate(invalid="ignore"):
+        return addressed(array).astype(np.float64 if array.dtype.is_float else array.dtype.numpy, order="C")
+
+
+def _expected(arguments: Sequence[Argument], values: Sequence[Any], returned: Any) -> list[Any]:
+    """One value for each written tensor. The reference may nest them as the arguments are nested."""
+    count = sum(len(v) if a.kind == "list" else 1 for a, v in zip(arguments, values, strict=True) if a.written)
+    found = [] if returned is None else list(_flattened(returned))
+    if len(found) != count:
+        names = ", ".join(argument.name for argument in arguments if argument.written)
+        raise CheckError(f"the kernel writes {count} tensors ({names}), but the reference returned {len(found)}")
+    return found
+
+
+def _flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple) or (isinstance(value, list) and all(is_tensor(m) or type(m) is list for m in value)):
+        for member in value:
+            yield from _flattened(member)
+    elif is_tensor(value) and not isinstance(value, np.ndarray):
+        yield as_array(value, "the reference's result").numpy()
+    else:
+        yield value
+
+
+def compare(
+    name: str,
+    got: NDArray[Any],
+    expected: Any,
+    dtype: DType,
+    rtol: float | None = None,
+    atol: float | None = None,
+    untouched: NDArray[Any] | None = None,
+) -> None:
+    """Integers must be equal. Floats may be off by `rtol` of their own size plus `rtol` of a typical element's."""
+    want = np.asarray(expected)
+    if want.shape != got.shape:
+        raise CheckError(f"{name} has shape {got.shape}, but the reference gave {want.shape}")
+    if dtype.kind == "bool":
+        got = got.view(uint8.numpy)
+    with np.errstate(all="ignore"):
+        if not dtype.is_float and rtol is None and atol is None:
+            wrong, allowed = np.asarray(got != want), "exactly"
+        else:
+            got, want = got.astype(np.float64), want.astype(np.float64)
+            rtol = _TOLERANCES.get(dtype.name, 0.0) if rtol is None else rtol
+            atol = _default_atol(want, dtype, rtol) if atol is None else atol
+            close = np.isfinite(want) & (np.abs(got - want) <= atol + rtol * np.abs(want))
+            rounded = want.astype(dtype.numpy).astype(np.float64) if dtype.is_float else want
+            wrong = ~(close | (got == rounded) | (np.isnan(got) & np.isnan(want)))
+            allowed = f"within rtol={rtol:.3g} and atol={atol:.3g}"
+        if not wrong.any():
+            return
+        errors = np.where(wrong, np.nan_to_num(np.abs(got.astype(np.float64) - want), nan=np.inf), -1)
+    places = {"first": np.argmax(wrong), "worst": np.argmax(errors)}
+    lines = [f"{name} differs from the reference: {wrong.sum()} of {wrong.size} elements do not match {allowed}"]
+    for which, flat in places.items():
+        index = tuple(map(int, np.unravel_index(flat, got.shape)))
+        lines.append(f"  {which} at {list(index)}: got {got[index]}, expected {want[index]}")
+    if untouched is not None and (missed := int((wrong & untouched).sum())):
+        lines.append(f"  {missed} of them still hold the poison that {name} started with, so were likely never written")
+    raise CheckError("\n".join(lines))
+
+
+def _default_atol(want: NDArray[Any], dtype: DType, rtol: float) -> float:
+    if not dtype.is_float:
+        return 0.0
+    sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+    smallest = float(np.ones(1, f"u{dtype.itemsize}").view(dtype.numpy)[0])
+    # The median, so that neither huge masking values nor tiny results make the check empty.
+    return max(smallest, rtol * float(np.median(sizes))) if sizes.size else smallest

@@ -1,0 +1,97 @@
+"""Running a compiled kernel: checks its tensors, brings them to where it runs, and launches it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.core.binary import Binary
+from tilewright.runtime import transfer
+from tilewright.runtime.array import Array, view_key
+from tilewright.runtime.devices import Simulation, place_of
+from tilewright.runtime.gpu import Gpu
+from tilewright.runtime.gpu_launch import GpuLaunch
+from tilewright.runtime.grid import Grid
+from tilewright.runtime.overlap import check_outputs, named_tensors
+from tilewright.runtime.recording import recording, spoil_recording
+from tilewright.runtime.specialize import Value
+from tilewright.runtime.streams import Library, current_stream
+
+
+class Executable:
+    """The part of a compiled kernel that needs no compiler."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._binary = binary
+
+    @property
+    def name(self) -> str:
+        return self._binary.launch.name
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel with values that meet its assumptions. `given` holds the run-time arguments as the caller nested them."""
+
+    executable: Executable
+    values: Sequence[Value]
+    grid: Grid | None
+    given: Sequence[object] = ()
+
+    def tensors(self) -> list[tuple[str, Array, int]]:
+        return list(named_tensors(self.executable._binary.launch.arguments, self.values))
+
+    def with_tensors(self, tensors: Sequence[Array]) -> "Call":
+        """The same call on stand-ins for its tensors."""
+        rest = iter(tensors)
+        values: list[Value] = [
+            next(rest) if isinstance(v, Array) else [next(rest) for _ in v] if isinstance(v, list) else v
+            for v in self.values
+        ]
+        return Call(self.executable, values, self.grid, self.given)
+
+    def run(self) -> None:
+        tensors = self.tensors()
+        check_outputs(self.executable._binary.launch.arguments, tensors)
+        place = place_of([(name, array) for name, array, _ in tensors])
+        if isinstance(place, Simulation):
+            from tilewright.runtime.simulated_launch import run_simulated
+
+            spoil_recording()
+            run_simulated(self, place)
+        elif any(array.gpu is None for _, array, _ in tensors):
+            self._run_staged(place, tensors)
+        else:
+            self._launch(place, [array for _, array, _ in tensors])
+
+    def _run_staged(self, gpu: Gpu, tensors: Sequence[tuple[str, Array, int]]) -> None:
+        arguments = self.executable._binary.launch.arguments
+        stand_ins: dict[object, Array] = {}
+        outputs: dict[object, Array] = {}
+        arrays = []
+        for _, array, position in tensors:
+            argument = arguments[position]
+            key = position if argument.same_as is None else argument.same_as, view_key(array)
+            if key not in stand_ins:
+                stand_ins[key] = array if array.gpu is not None else transfer.stage(array, argument, gpu.index)
+            if argument.written and array.gpu is None:
+                outputs[key] = array
+            arrays.append(stand_ins[key])
+        self.with_tensors(arrays)._launch(gpu, arrays)
+        for output, array in outputs.items():
+            transfer.assign(array, stand_ins[output].numpy())
+
+    def _launch(self, gpu: Gpu, arrays: Sequence[Array]) -> None:
+        prepared = GpuLaunch(self.executable, gpu, self.values, self.grid)
+        libraries = {array._library for array in arrays}
+        leader: Library = "torch" if "torch" in libraries else "cupy" if "cupy" in libraries else "tilewright"
+        stream = current_stream(leader, gpu.index)
+        others = {current_stream(library, gpu.index) for library in libraries - {leader}}
+        for other in others:
+            gpu.order(other, stream)
+        prepared.launch(prepared.bind([array.address for array in arrays]), stream)
+        for other in others:
+            gpu.order(stream, other)
+        if "other" in libraries and not gpu.is_capturing(stream):
+            # We cannot tell such a library to wait before it reads the results or reuses the memory.
+            gpu.synchronize(stream)
+        if active := recording.get():
+            active.launched(prepared, arrays, leader)

@@ -1,0 +1,138 @@
+"""A launch on a GPU, prepared for everything but its tensors' addresses and its stream."""
+
+import array
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tilewright.runtime.bounded import BoundedCache
+from tilewright.runtime.driver import call, cu, failure
+from tilewright.runtime.gpu import Gpu, launch_config
+from tilewright.runtime.grid import Grid, programs
+from tilewright.runtime.memory import Memory
+from tilewright.runtime.specialize import passed_strides
+from tilewright.runtime.tensor_maps import MapGeometry, encoded_map, map_geometry
+
+if TYPE_CHECKING:
+    from tilewright.runtime.executable import Executable
+
+_current_context, _launch_kernel = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx
+
+
+class Parameters(NamedTuple):
+    """What the driver reads at a launch. `words` is at `address`: a pointer to each parameter, then their values."""
+
+    address: int
+    words: "array.array[int]"
+    maps: list[Any]
+    tables: "array.array[int] | None"
+
+
+class GpuLaunch:
+    """`bind` takes the addresses of the tensors among `values`, list members included, in order."""
+
+    def __init__(self, executable: "Executable", gpu: Gpu, values: Sequence[Any], grid: Grid | None) -> None:
+        self.executable = executable
+        self.gpu = gpu
+        binary = executable._binary
+        self._function, resident = gpu.load(binary)
+        self._context = int(gpu.context)
+        self._programs = programs(binary, values, grid, resident)
+        self._idle = 0 in self._programs
+        self._configs: BoundedCache[int, Any] = BoundedCache(16)
+
+        arguments, parameters = binary.launch.arguments, binary.launch.parameters
+        counts = [len(v) if a.kind == "list" else a.kind == "tensor" for a, v in zip(arguments, values, strict=True)]
+        first_tensor = [0, *itertools.accumulate(counts)]
+        strides = [a.kind == "tensor" and passed_strides(v, a) for a, v in zip(arguments, values, strict=True)]
+        # Each of these pairs a position to fill in with the tensor, or the row of the tables, that goes there.
+        self._pointers: list[tuple[int, int]] = []
+        self._maps: list[tuple[int, int, MapGeometry]] = []
+        self._table_starts: list[tuple[int, int]] = []
+        self._table_pointers: list[tuple[int, int]] = []
+        self._tables = array.array("q")
+        numbers = [0] * len(parameters)
+        for index, parameter in enumerate(parameters):
+            kind, position = parameter.kind, parameter.argument
+            value, steps = values[position], strides[position] or []
+            if kind == "size":
+                numbers[index] = value.shape[parameter.axis]
+            elif kind == "stride":
+                numbers[index] = steps[parameter.axis]
+            elif kind == "pointer":
+                self._pointers.append((index, first_tensor[position]))
+            elif kind == "map":
+                geometry = map_geometry(parameter.recipe, value.dtype, value.shape, tuple(steps))
+                self._maps.append((index, first_tensor[position], geometry))
+            elif kind == "scalar":
+                numbers[index] = int.from_bytes(value.tobytes(), "little", signed=True)
+            elif kind == "length":
+                numbers[index] = len(value)
+            else:
+                self._table_starts.append((index, 8 * len(self._tables)))
+                for tensor, member in enumerate(value, first_tensor[position]):
+                    self._table_pointers.append((len(self._tables), tensor))
+                    self._tables.extend([0, *member.shape, *passed_strides(member, arguments[position])])
+        # Hosts are little-endian, so a narrower parameter is the start of its word.
+        self._numbers = array.array("q", numbers)
+        start = self._numbers.buffer_info()[0]
+        self._template = array.array("q", [*range(start, start + 8 * len(numbers), 8), *[0] * len(self._pointers)])
+
+    def bind(self, addresses: Sequence[int]) -> Parameters:
+        words = self._template[:]
+        start = words.buffer_info()[0]
+        for slot, (index, tensor) in enumerate(self._pointers, len(self._numbers)):
+            words[slot] = addresses[tensor]
+            words[index] = start + 8 * slot
+        maps = []
+        if self._maps and not self._idle:
+            if int(_current_context()[1] or 0) != self._context:
+                with self.gpu.active():
+                    return self.bind(addresses)
+            for index, tensor, geometry in self._maps:
+                maps.append(encoded := encoded_map(self.gpu, geometry, addresses[tensor]))
+                words[index] = encoded.getPtr()
+        tables = None
+        if self._tables:
+            tables = self._tables[:]
+            for slot, tensor in self._table_pointers:
+                tables[slot] = addresses[tensor]
+        return Parameters(start, words, maps, tables)
+
+    def launch(self, parameters: Parameters, stream: int) -> None:
+        if self._idle:
+            return
+        if parameters.tables is not None:
+            self._launch_with_tables(parameters, parameters.tables, stream)
+        elif int(_current_context()[1] or 0) == self._context:
+            self._enqueue(parameters.address, stream)
+        else:
+            with self.gpu.active():
+                self._enqueue(parameters.address, stream)
+
+    def _enqueue(self, parameters: int, stream: int) -> None:
+        config = self._configs.get(stream)
+        if config is None:
+            binary = self.executable._binary
+            config = launch_config(binary, self._programs, stream, overlap=binary.launch.dependent)
+            self._configs.put(stream, config)
+        (status,) = _launch_kernel(config, self._function, parameters, 0)
+        if status:
+            raise failure(f"launching {self.executable.name}", status)
+
+    def _launch_with_tables(self, parameters: Parameters, tables: "array.array[int]", stream: int) -> None:
+        source, length = tables.buffer_info()
+        memory = Memory(self.gpu, 8 * length, stream)
+        starts = array.array("q", [memory.address + offset for _, offset in self._table_starts])
+        words = parameters.words[:]
+        for slot, (index, _) in enumerate(self._table_starts):
+            words[index] = starts.buffer_info()[0] + 8 * slot
+        with self.gpu.active():
+            if memory.captured:
+                # A captured copy would read the host's table again at every replay, long after it is gone.
+                call(cu.cuMemcpyHtoDAsync, memory.address, source, 8 * length, self.gpu.side_stream)
+                call(cu.cuStreamSynchronize, self.gpu.side_stream)
+            else:
+                # The driver has staged pageable memory by the time this returns.
+                call(cu.cuMemcpyHtoDAsync, memory.address, source, 8 * length, stream)
+            self._enqueue(words.buffer_info()[0], stream)

@@ -1,0 +1,103 @@
+"""GPU memory that Tilewright owns. It is allocated and freed in stream order, and a captured graph keeps it alive."""
+
+import collections
+import ctypes
+import functools
+import weakref
+from typing import Any
+
+from tilewright.runtime.driver import call, cu
+from tilewright.runtime.gpu import Gpu
+
+_POOL_KEEPS_BYTES = 256 << 20
+
+
+class Memory:
+    """Bytes on a GPU, usable on `stream` at once. When dropped, they are freed after the work then on that stream."""
+
+    def __init__(self, gpu: Gpu, size: int, stream: int) -> None:
+        _collect()
+        self.captured = gpu.is_capturing(stream)
+        with gpu.active():
+            if self.captured:
+                # An allocation inside the graph would have to be freed inside it too.
+                self.address = int(call(cu.cuMemAlloc, max(size, 1)))
+            else:
+                self.address = int(call(cu.cuMemAllocFromPoolAsync, max(size, 1), _pool(gpu), stream))
+            weakref.finalize(self, _free, gpu, self.address, 0 if self.captured else stream).atexit = False
+            if self.captured:
+                _held_by_graphs.append(_GraphHold(self, stream))
+
+
+class _GraphHold:
+    """Holds an object for as long as the graph that is being captured on a stream, or any instance of it, exists.
+
+    The driver reports the end on a thread of its own, where taking the interpreter's lock could deadlock. So its
+    callback is the C library's `sem_post`, and we look at the semaphore later.
+    """
+
+    def __init__(self, held: object, stream: int) -> None:
+        self._held = held
+        self._semaphore = _libc().malloc(64)
+        _libc().sem_init(self._semaphore, 0, 0)
+        post = cu.CUhostFn(ctypes.cast(_libc().sem_post, ctypes.c_void_p).value)
+        unsynchronized = cu.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.value
+        token = call(cu.cuUserObjectCreate, self._semaphore, post, 1, unsynchronized)
+        graph = call(cu.cuStreamGetCaptureInfo, stream)[2]
+        call(cu.cuGraphRetainUserObject, graph, token, 1, cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE.value)
+
+    def release_if_over(self) -> bool:
+        if _libc().sem_trywait(self._semaphore):
+            return False
+        _libc().free(self._semaphore)
+        return True
+
+
+_held_by_graphs: collections.deque[_GraphHold] = collections.deque()
+_postponed: collections.deque[tuple[Gpu, int, int]] = collections.deque()
+
+
+def _free(gpu: Gpu, address: int, stream: int) -> None:
+    if gpu.is_capturing(stream):
+        _postponed.append((gpu, address, stream))
+        return
+    with gpu.active():
+        cu.cuMemFreeAsync(address, stream)
+
+
+def _collect() -> None:
+    """Frees a little of what had to wait for a graph, so that the cost of an allocation stays constant."""
+    for _ in range(2):
+        if (hold := _take(_held_by_graphs)) and not hold.release_if_over():
+            _held_by_graphs.append(hold)
+        if waiting := _take(_postponed):
+            _free(*waiting)
+
+
+def _take(queue: collections.deque[Any]) -> Any:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
+
+
+@functools.cache
+def _pool(gpu: Gpu) -> Any:
+    """A pool of our own: the default one hands its memory back at every synchronisation."""
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = gpu.index
+    pool = call(cu.cuMemPoolCreate, properties)
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES))
+    return pool
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+    libc.sem_init.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_uint]
+    libc.sem_trywait.argtypes = libc.free.argtypes = [ctypes.c_void_p]
+    return libc

@@ -1,0 +1,206 @@
+"""The short launch path: a host function runs once for each kind of call, and is replayed after that.
+
+A call is looked up in three steps, each slower and rarer than the last:
+
+1. its key (dtypes, shapes, strides and constants) and its addresses give parameters that are ready for the driver;
+2. new addresses that are aligned and overlap as earlier ones did are bound into a plan that was recorded then;
+3. anything else runs the function, with all its checks, and records a plan.
+"""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from tilewright.core.errors import CompileError
+from tilewright.runtime.array import Array, byte_range
+from tilewright.runtime.bounded import BoundedCache
+from tilewright.runtime.devices import simulation
+from tilewright.runtime.fingerprint import fingerprint, still_hold
+from tilewright.runtime.gpu_launch import GpuLaunch, Parameters
+from tilewright.runtime.interop import as_array, is_tensor
+from tilewright.runtime.overlap import touching
+from tilewright.runtime.recording import Recording, recording
+from tilewright.runtime.streams import stream_getter
+from tilewright.runtime.tracebacks import hide_our_frames
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# A result: None, the position of a tensor, or a type of sequence with the results in it.
+_Result: TypeAlias = int | tuple[type, list["_Result"]] | None
+
+_PLAIN = frozenset({int, bool, str, type(None)})
+_torch_types: set[type] = set()
+
+
+class _NotReplayable(Exception):
+    pass
+
+
+def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], addresses: list[int]) -> None:
+    for value in values:
+        kind = type(value)
+        if kind in _torch_types:
+            learning = value.requires_grad and sys.modules["torch"].is_grad_enabled()
+            key += (value.dtype, value.shape, value.stride(), value.get_device(), learning)
+            tensors.append(value)
+            addresses.append(value.data_ptr())
+        elif kind in _PLAIN:
+            key += (kind, value)
+        elif kind is Array:
+            key += (kind, value.dtype.name, value.shape, value.strides, value.gpu, value._library, value.readonly)
+            tensors.append(value)
+            addresses.append(value.address)
+        elif isinstance(value, tuple | list):
+            key += (kind, len(value))
+            _flatten(value, key, tensors, addresses)
+        elif callable(value) or kind is float:
+            key.append(fingerprint(value))
+        elif is_tensor(value):
+            torch = sys.modules.get("torch")
+            if not torch or kind not in (torch.Tensor, torch.nn.Parameter):
+                raise _NotReplayable
+            _torch_types.add(kind)
+            _flatten([value], key, tensors, addresses)
+        elif dataclasses.is_dataclass(kind):
+            key.append(kind)
+            _flatten([getattr(value, field.name) for field in dataclasses.fields(kind)], key, tensors, addresses)
+        else:
+            key.append(fingerprint(value))
+
+
+class _Plan:
+    """A recorded call."""
+
+    def __init__(self, recorded: Recording, result: object) -> None:
+        self.guards = list(recorded.guards.values())
+        self.makers = recorded.makers
+        self.steps = [(launch, places, stream_getter(library)) for launch, places, library in recorded.launches]
+        self.result = _describe(result, {id(tensor): index for index, tensor in enumerate(recorded.tensors)})
+
+    def run(self, tensors: list[Any], addresses: tuple[int, ...]) -> Any:
+        if self.makers:
+            made = [make() for make in self.makers]
+            tensors += made
+            addresses += tuple([tensor.address if type(tensor) is Array else tensor.data_ptr() for tensor in made])
+        for launch, places, stream in self.steps:
+            parameters = _parameters.get((launch, addresses))
+            if parameters is None:
+                parameters = launch.bind([addresses[tensor] + offset for tensor, offset in places])
+                _parameters.put((launch, addresses), parameters, _weight(addresses))
+            launch.launch(parameters, stream(launch.gpu.index))
+        return tensors[self.result] if type(self.result) is int else _rebuild(self.result, tensors)
+
+
+def _describe(result: Any, positions: dict[int, int]) -> _Result:
+    if result is None or id(result) in positions:
+        return positions.get(id(result))
+    if type(result) in (tuple, list):
+        return type(result), [_describe(item, positions) for item in result]
+    raise _NotReplayable
+
+
+def _rebuild(result: _Result, tensors: list[Any]) -> Any:
+    if isinstance(result, tuple):
+        return result[0]([_rebuild(item, tensors) for item in result[1]])
+    return None if result is None else tensors[result]
+
+
+class _Family:
+    """The calls that have one key. They can still differ in how their tensors are aligned and overlap."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._reach = [[end - array.address for end in byte_range(array)] for array in arrays]
+
+    def arrangement(self, addresses: Sequence[int]) -> Hashable:
+        ranges = [(at + low, at + high) for at, (low, high) in zip(addresses, self._reach, strict=True)]
+        overlaps = [(i, j, addresses[j] - addresses[i]) for i, j in touching(ranges)]
+        return self, *[address & 15 for address in addresses], *overlaps
+
+
+def _weight(addresses: Sequence[int]) -> int:
+    return 8 + len(addresses)
+
+
+_families: BoundedCache[Hashable, _Family] = BoundedCache(1 << 14)
+_plans: BoundedCache[Hashable, _Plan] = BoundedCache(1 << 14)
+_plans_at: BoundedCache[tuple[_Family | None, tuple[int, ...]], _Plan] = BoundedCache(1 << 15)
+_parameters: BoundedCache[tuple[GpuLaunch, tuple[int, ...]], Parameters] = BoundedCache(1 << 15)
+
+
+def launcher(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes a host function that launches kernels cost little more than the driver's own calls.
+
+    The function runs once for each combination of dtypes, shapes, strides, alignment and other arguments. Later
+    calls repeat its `tw.empty` calls and its launches without running it. So it must do nothing else that matters:
+    it may look at its arguments' metadata, take views, raise errors, allocate with `tw.empty` and launch kernels.
+
+    A call is simply run each time if it uses tensors other than PyTorch's or Tilewright's on a GPU, launches on a
+    tensor from elsewhere, or returns anything but None, its arguments, its allocations, and tuples or lists of those.
+    """
+
+    @functools.wraps(function)
+    def replaying(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return replay(function, args, kwargs)
+        except CompileError as error:
+            hide_our_frames(error)
+            raise
+
+    return replaying
+
+
+def replay(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if simulation.get() or recording.get():
+        return function(*args, **kwargs)
+    parts: list[Hashable] = [function, len(args), *kwargs]
+    tensors: list[Any] = []
+    found: list[int] = []
+    try:
+        _flatten((*args, *kwargs.values()) if kwargs else args, parts, tensors, found)
+    except (_NotReplayable, RuntimeError):  # PyTorch raises the latter for tensors without strides or memory
+        parts = []
+    if not parts:
+        return function(*args, **kwargs)
+    key, addresses = tuple(parts), tuple(found)
+    family = _families.get(key)
+    plan = _plans_at.get((family, addresses))
+    if plan is None and family and (plan := _plans.get(family.arrangement(addresses))):
+        _plans_at.put((family, addresses), plan, _weight(addresses))
+    if plan and still_hold(plan.guards):
+        return plan.run(tensors, addresses)
+    return _record(function, args, kwargs, key, tensors, addresses)
+
+
+def _record(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    key: Hashable,
+    tensors: list[Any],
+    addresses: tuple[int, ...],
+) -> Any:
+    try:
+        arrays = [as_array(tensor) for tensor in tensors]
+    except (TypeError, ValueError):
+        arrays = []  # the function knows the tensor's name, and so gives the better error
+    if not arrays or any(array.gpu is None or array._library in ("cupy", "other") for array in arrays):
+        return function(*args, **kwargs)
+    recorded = Recording(tensors, arrays, (*args, *kwargs.values()))
+    token = recording.set(recorded)
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        recording.reset(token)
+    if not recorded.spoiled:
+        try:
+            plan = _Plan(recorded, result)
+        except _NotReplayable:
+            return result
+        weight = _weight(addresses)
+        family = _families.get(key) or _families.put(key, _Family(arrays), weight)
+        _plans.put(family.arrangement(addresses), plan, weight)
+        _plans_at.put((family, addresses), plan, weight)
+    return result

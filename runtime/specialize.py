@@ -1,0 +1,211 @@
+"""What compiled code may assume about an argument, and whether a given argument lives up to that."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilewright.core import dtypes
+from tilewright.core.dtypes import DType, as_dtype
+from tilewright.core.launch import Argument
+from tilewright.runtime.array import Array, view_key
+from tilewright.runtime.interop import as_array
+
+# A run-time argument that is ready to launch.
+Value: TypeAlias = Array | list[Array] | np.generic
+
+_NARROW = 1 << 31
+
+
+class Facts(NamedTuple):
+    """All that a kernel is specialised on for one argument, in the order of `Argument`'s fields."""
+
+    kind: Literal["tensor", "scalar", "list"]
+    dtype: DType
+    rank: int = 0
+    dense_axis: int | None = None
+    aligned: bool = False
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Stands for a tensor in `kernel.compile`. Made by `tw.spec`."""
+
+    _facts: Facts
+
+
+def spec(dtype: object, rank: int, *, dense_axis: int | None = -1, aligned: bool = True, wide: bool = False) -> Spec:
+    """Stands for a tensor in `kernel.compile`; `[tw.spec(...)]` stands for a list of them.
+
+    `dense_axis` has a stride of one element, or is None. `aligned` promises that the address and the other strides
+    are multiples of 16 bytes. `wide` admits tensors that span 2^31 elements or more.
+    """
+    if not isinstance(rank, int):
+        raise TypeError(f"rank must be an integer, not {type(rank).__name__}: sizes are run-time values")
+    if rank < 0:
+        raise ValueError(f"rank must not be negative, but it is {rank}")
+    if dense_axis is None or rank == 0:
+        return Spec(Facts("tensor", as_dtype(dtype), rank, None, False, bool(wide)))
+    if not -rank <= operator.index(dense_axis) < rank:
+        raise ValueError(f"dense_axis must be an axis of a tensor of rank {rank}, not {dense_axis}")
+    return Spec(Facts("tensor", as_dtype(dtype), rank, dense_axis % rank, bool(aligned), bool(wide)))
+
+
+class _Layout(NamedTuple):
+    dense: frozenset[int]  # axes that can be called dense
+    aligned: frozenset[int]  # those of them with which the tensor is aligned
+    long: frozenset[int]  # axes whose stride matters
+    wide: bool
+
+
+def _layout_of(array: Array) -> _Layout:
+    return _layout(array.shape, array.strides, array.dtype.itemsize, array.address % 16 == 0)
+
+
+@functools.lru_cache(4096)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, starts_aligned: bool) -> _Layout:
+    axes, empty, fits = range(len(shape)), 0 in shape, max(shape, default=0) < _NARROW
+    long = frozenset(() if empty else [axis for axis in axes if shape[axis] > 1])
+    dense = frozenset([axis for axis in axes if axis not in long or strides[axis] == 1])
+    odd = {axis for axis in long if strides[axis] * itemsize % 16 or not 0 <= strides[axis] * itemsize < 1 << 40}
+    aligned = frozenset([axis for axis in dense if odd <= {axis}] if fits and (starts_aligned or empty) else ())
+    reach = sum([(shape[axis] - 1) * abs(strides[axis]) for axis in long])
+    return _Layout(dense, aligned, long, not fits or reach >= _NARROW)
+
+
+@functools.lru_cache(1024)
+def _tensor_facts(kind: Literal["tensor", "list"], dtype: DType, rank: int, layouts: frozenset[_Layout]) -> Facts:
+    def merit(axis: int) -> tuple[bool, bool, int]:
+        return all(axis in each.aligned for each in layouts), any(axis in each.long for each in layouts), axis
+
+    best = max((merit(axis) for axis in range(rank) if all(axis in each.dense for each in layouts)), default=None)
+    dense, aligned = (best[2], best[0]) if best else (None, False)
+    return Facts(kind, dtype, rank, dense, aligned, any(each.wide for each in layouts))
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, int | float | np.generic) and not isinstance(value, str)
+
+
+def describe(value: object, name: str) -> tuple[Facts, Value | None]:
+    """The facts about a run-time argument, and its launchable form, which a Spec does not have."""
+    if isinstance(value, Spec):
+        return value._facts, None
+    if isinstance(value, list):
+        return _describe_list(value, name)
+    if is_scalar(value):
+        dtype = _scalar_dtype(value, name)
+        return Facts("scalar", dtype), _scalar(value, dtype, name)
+    array = as_array(value, name)
+    return _tensor_facts("tensor", array.dtype, len(array.shape), frozenset([_layout_of(array)])), array
+
+
+def _describe_list(members: list[Any], name: str) -> tuple[Facts, Value | None]:
+    if not members:
+        raise ValueError(f"{name} is an empty list, so there is no dtype or rank to compile for")
+    if isinstance(members[0], Spec):
+        if any(member != members[0] for member in members):
+            raise ValueError(f"{name} must hold a single kind of tw.spec")
+        return members[0]._facts._replace(kind="list"), None
+    if is_scalar(members[0]):
+        raise TypeError(f"{name} is a list of numbers, and lists hold tensors; pass a tuple or a tensor")
+    arrays = [as_array(member, f"{name}[{index}]") for index, member in enumerate(members)]
+    first = arrays[0]
+    for index, array in enumerate(arrays):
+        if array.dtype is not first.dtype or array.ndim != first.ndim:
+            raise TypeError(
+                f"a list's tensors must share a dtype and a rank, but {name}[0] is {first.ndim}-D {first.dtype} "
+                f"and {name}[{index}] is {array.ndim}-D {array.dtype}"
+            )
+    return _tensor_facts("list", first.dtype, first.ndim, frozenset(map(_layout_of, arrays))), arrays
+
+
+def _scalar_dtype(value: Any, name: str) -> DType:
+    if isinstance(value, np.generic):
+        try:
+            return as_dtype(value.dtype)
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}") from None
+    if isinstance(value, bool):
+        return dtypes.bool_
+    if isinstance(value, float):
+        return dtypes.float32
+    return dtypes.int32 if -_NARROW <= value < _NARROW else dtypes.int64 if value < 1 << 63 else dtypes.uint64
+
+
+def _scalar(value: Any, dtype: DType, name: str) -> np.generic:
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return dtype.numpy.type(value)  # type: ignore[no-any-return]
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise TypeError(f"{name} must be {'a bool' if dtype.kind == 'bool' else 'an integer'}, not {value!r}")
+    least = -(1 << dtype.bits - 1) if dtype.kind == "int" else 0
+    if not least <= int(value) < least + (2 if dtype.kind == "bool" else 1 << dtype.bits):
+        raise ValueError(f"{name} is {value}, which does not fit in {dtype}")
+    return dtype.numpy.type(int(value))  # type: ignore[no-any-return]
+
+
+def same_views(values: Sequence[Value | None]) -> tuple[int | None, ...]:
+    """For each argument, the position of the first earlier one that is exactly the same view, or list of views."""
+    first: dict[object, int] = {}
+    found: list[int | None] = []
+    for position, value in enumerate(values):
+        earliest = position
+        if isinstance(value, list) and value:
+            earliest = first.setdefault(tuple(map(view_key, value)), position)
+        elif isinstance(value, Array) and 0 not in value.shape:
+            earliest = first.setdefault(view_key(value), position)
+        found.append(None if earliest == position else earliest)
+    return tuple(found)
+
+
+def conform(value: object, argument: Argument) -> Value:
+    """The launchable form of an argument for code that is already compiled. Refuses what that code cannot take."""
+    name = argument.name
+    if argument.kind == "scalar":
+        if not is_scalar(value):
+            raise TypeError(f"{name} must be a {argument.dtype} scalar, not {type(value).__name__}")
+        return _scalar(value, argument.dtype, name)
+    if argument.kind == "tensor":
+        return _conform_tensor(value, argument, name)
+    if not isinstance(value, list):
+        raise TypeError(f"{name} must be a list of tensors, not {type(value).__name__}")
+    return [_conform_tensor(member, argument, f"{name}[{index}]") for index, member in enumerate(value)]
+
+
+def _conform_tensor(value: object, argument: Argument, name: str) -> Array:
+    array = as_array(value, name)
+    if array.dtype != argument.dtype or array.ndim != argument.rank:
+        raise TypeError(
+            f"{name} is {array.ndim}-D {array.dtype}, but the kernel was compiled for {argument.rank}-D {argument.dtype}"
+        )
+    layout, dense = _layout_of(array), argument.dense_axis
+    if dense is not None and dense not in layout.dense:
+        raise ValueError(
+            f"{name} has strides {array.strides}, but the kernel was compiled for axis {dense} being dense"
+        )
+    if argument.aligned and dense not in layout.aligned:
+        raise ValueError(
+            f"{name} starts {array.address % 16} bytes past a multiple of 16 and has strides {array.strides}, but the "
+            "kernel was compiled for an address and strides that are multiples of 16 bytes; compile it with "
+            "tw.spec(..., aligned=False)"
+        )
+    if layout.wide and not argument.wide:
+        raise ValueError(
+            f"{name} spans 2^31 elements or more, but the kernel was compiled for 32-bit offsets; compile it with "
+            "tw.spec(..., wide=True)"
+        )
+    return array
+
+
+def passed_strides(array: Array, argument: Argument) -> list[int]:
+    """The strides that the kernel gets. Those that no access depends on are made to agree with its assumptions."""
+    empty = 0 in array.shape
+    return [
+        1 if axis == argument.dense_axis else 0 if empty or extent == 1 else stride
+        for axis, (extent, stride) in enumerate(zip(array.shape, array.strides, strict=True))
+    ]

@@ -1,0 +1,108 @@
+"""TMA tensor maps: their geometry, from a recipe and a tensor, and their encoding by the driver."""
+
+import ctypes
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.core.dtypes import DType
+from tilewright.core.launch import MapRecipe
+from tilewright.runtime.bounded import BoundedCache
+from tilewright.runtime.driver import call, cu
+from tilewright.runtime.gpu import Gpu
+
+SCRATCH_BYTES = 16
+
+_TYPED = ("int32", "int64", "float16", "bfloat16", "float32", "float64")
+_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+
+
+@dataclass(frozen=True, eq=False)
+class MapGeometry:
+    """A map apart from its tensor's address. Axes run from the outermost to the dense one, and strides count bytes.
+
+    The map starts `shift` bytes from the tensor. A map cannot be empty, so where the tensor has nothing for it to
+    reach, it is `hollow`: it covers SCRATCH_BYTES of private memory, which are zeros if it serves loads.
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+    stores: bool
+    shift: int = 0
+    hollow: bool = False
+
+    @functools.cached_property
+    def _driver_arguments(self) -> tuple[Any, int, tuple[Any, ...]]:
+        name = self.dtype.name.upper() if self.dtype.name in _TYPED else f"UINT{self.dtype.bits}"
+        rest = (
+            [cu.cuuint64_t(extent) for extent in reversed(self.shape)],
+            # The driver refuses a null array even at rank 1, where it reads nothing from it.
+            [cu.cuuint64_t(stride) for stride in reversed(self.strides[:-1] or (0,))],
+            [cu.cuuint32_t(extent) for extent in reversed(self.box)],
+            [cu.cuuint32_t(1)] * len(self.box),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[self.swizzle]}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"), len(self.shape), rest
+
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        reach = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        return reach + self.shift + self.dtype.itemsize < 128 << 10
+
+
+@functools.lru_cache(1024)
+def map_geometry(recipe: MapRecipe, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> MapGeometry:
+    """The map that `recipe` asks for, of a tensor whose `strides` count elements."""
+    size = dtype.itemsize
+    extents, steps = [shape[axis] for axis in recipe.axes], [strides[axis] * size for axis in recipe.axes]
+    box, shift = recipe.box, 0
+    if recipe.stores:
+        extents[-1] -= extents[-1] % (16 // size)
+    if recipe.bounded is not None:
+        extent, step = extents[recipe.bounded], steps[recipe.bounded]
+        extents, steps, box, shift = [extent + 1, *extents], [step, *steps], (1, *box), -extent * step
+    if 0 in extents or 0 in shape:
+        outer = len(extents) - 1
+        hollow_shape, hollow_strides = (*[1] * outer, SCRATCH_BYTES // size), (*[SCRATCH_BYTES] * outer, size)
+        return MapGeometry(dtype, hollow_shape, hollow_strides, box, recipe.swizzle, recipe.stores, hollow=True)
+    return MapGeometry(dtype, tuple(extents), tuple(steps), box, recipe.swizzle, recipe.stores, shift)
+
+
+_maps: BoundedCache[tuple[MapGeometry, int], Any] = BoundedCache(4096)
+
+
+def encoded_map(gpu: Gpu, geometry: MapGeometry, address: int) -> Any:
+    """The driver's map of the tensor at `address`. The GPU's context must be current."""
+    start = _scratch(gpu) + 256 * geometry.stores if geometry.hollow else address + geometry.shift
+    if (encoded := _maps.get((geometry, start))) is not None:
+        return encoded
+    dtype, rank, rest = geometry._driver_arguments
+    encoded = call(cu.cuTensorMapEncodeTiled, dtype, rank, start, *rest)
+    if geometry._is_small and _driver_mislabels_small_maps():
+        ctypes.c_uint64.from_address(encoded.getPtr() + 8).value &= ~(1 << 21)
+    return _maps.put((geometry, start), encoded)
+
+
+@functools.cache
+def _driver_mislabels_small_maps() -> bool:
+    """Up to CUDA 13.1 the driver can set bit 85 in the map of a tensor under 128 KiB, which can fault on Blackwell.
+
+    CUTLASS and Triton clear it under the same conditions.
+    """
+    return bool(call(cu.cuDriverGetVersion) <= 13_010)
+
+
+@functools.cache
+def _scratch(gpu: Gpu) -> int:
+    """Zeros for hollow maps to load, and 256 bytes further on, room for them to store."""
+    with gpu.active():
+        address = int(call(cu.cuMemAlloc, 512))
+        call(cu.cuMemsetD8Async, address, 0, 512, gpu.side_stream)
+        call(cu.cuStreamSynchronize, gpu.side_stream)
+    return address

@@ -1,0 +1,173 @@
+"""`Compiled`: a kernel's machine code. Only lowering its IR again loads MLIR."""
+
+import os
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.core.binary import Binary
+from tilewright.core.errors import CompileError
+from tilewright.core.targets import Target, as_target
+from tilewright.explanation import Explanation
+from tilewright.runtime import cache
+from tilewright.runtime.bounded import BoundedCache
+from tilewright.runtime.devices import target_for
+from tilewright.runtime.executable import Call, Executable
+from tilewright.runtime.grid import Grid, as_grid
+from tilewright.runtime.kernel_file import is_saved_kernel, read_kernel, write_kernel
+from tilewright.runtime.replay import replay
+from tilewright.runtime.specialize import conform, same_views
+from tilewright.runtime.tracebacks import hide_our_frames
+from tilewright.signature import is_constant
+
+STAGES = ("tile", "async", "placed", "nvvm")
+
+
+class Compiled(Executable):
+    """A kernel compiled for one target and one kind of arguments. Call it with the run-time arguments alone."""
+
+    def __init__(self, binary: Binary, grid: Grid | None = None) -> None:
+        super().__init__(binary)
+        self._grid = grid
+        self._stages: dict[str, str] = {}
+        self._grids: BoundedCache[Grid, Compiled] = BoundedCache(256)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} compiled for {self.target}>"
+
+    @property
+    def target(self) -> str:
+        return self._binary.launch.target
+
+    @property
+    def ptx(self) -> str:
+        return self._binary.ptx
+
+    @property
+    def cubin(self) -> bytes:
+        return self._binary.cubin
+
+    @property
+    def shared_bytes(self) -> int:
+        """Shared memory for each block."""
+        return self._binary.launch.shared_bytes
+
+    @property
+    def tmem_columns(self) -> int:
+        """The most columns of tensor memory that a block holds at once."""
+        return self._binary.launch.tmem_columns
+
+    @property
+    def registers(self) -> int:
+        """Registers for each thread, as ptxas reports them."""
+        return self._binary.report.registers
+
+    def mlir(self, stage: str = "tile") -> str:
+        """The IR at "tile", "async", "placed" or "nvvm". The text parses back, and compiles on from there."""
+        if stage not in STAGES:
+            raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
+        if stage not in self._stages:
+            from tilewright.pipelines import lower_text
+
+            self._stages[stage] = lower_text(self._binary.source, stage, as_target(self.target))
+        return self._stages[stage]
+
+    def explain(self) -> Explanation:
+        """What the compiler decided, and why. The result is a string; its `.html()` is a page with pictures."""
+        return Explanation.of(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, which `tw.load_kernel` runs without MLIR."""
+        write_kernel(Path(path), self._binary)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        replay(self._launch, args, kwargs)
+
+    def __getitem__(self, grid: int | tuple[int, ...]) -> "Compiled":
+        """This kernel with a grid of programs, for one that uses `tw.program_id`."""
+        key = as_grid(grid)
+        return self._grids.get(key) or self._grids.put(key, Compiled(self._binary, key))
+
+    __iter__ = None  # else Python would iterate by indexing, without end
+
+    def _launch(self, /, *args: Any, **kwargs: Any) -> None:
+        self._prepare(args, kwargs).run()
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        arguments = self._binary.launch.arguments
+        given = [value for value in args if value is not None]
+        if constant := next(filter(is_constant, given), None):
+            raise TypeError(f"{self.name} is compiled, so it takes no constants such as {constant!r}")
+        by_position = len(list(_leaves(given)))
+        remaining = list(dict.fromkeys(argument.name.partition("[")[0] for argument in arguments[by_position:]))
+        names = ", ".join(argument.name for argument in arguments)
+        if unknown := [name for name in kwargs if name not in remaining]:
+            raise TypeError(f"{self.name} got an unexpected argument {unknown[0]}; it is compiled, and takes {names}")
+        given += [kwargs[name] for name in remaining if name in kwargs]
+        leaves = list(_leaves(given))
+        if len(leaves) != len(arguments):
+            raise TypeError(f"{self.name} takes {len(arguments)} run-time arguments ({names}), but got {len(leaves)}")
+        values = [conform(leaf, argument) for leaf, argument in zip(leaves, arguments, strict=True)]
+        for position, argument in enumerate(arguments):
+            if argument.same_as is not None and _differ(values[argument.same_as], values[position]):
+                other = arguments[argument.same_as].name
+                raise ValueError(f"{self.name} was compiled for {argument.name} being the same tensor as {other}")
+        return Call(self, values, self._grid, given)
+
+
+def _leaves(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _leaves(value)
+        elif not is_constant(value):
+            yield value
+
+
+def _differ(first: Any, second: Any) -> bool:
+    both_empty = all(value == [] or getattr(value, "size", None) == 0 for value in (first, second))
+    return not both_empty and same_views([first, second])[1] is None
+
+
+_in_memory: BoundedCache[Hashable, Compiled] = BoundedCache(1024)
+
+
+def compile_cached(text: str, target: Target | None, source_name: str = "-") -> Compiled:
+    """Compiles IR text, unless this process or the disk cache has it already."""
+    key = cache_key(text, target, source_name)
+    if compiled := _in_memory.get(key):
+        return compiled
+    if (binary := cache.load(key)) is None:
+        from tilewright.pipelines import compile_text
+
+        binary = compile_text(text, target, source_name)
+        cache.store(key, binary)
+    return _in_memory.put(key, Compiled(binary))
+
+
+def cache_key(text: str, target: Target | None, source_name: str = "-") -> str:
+    return cache.key_of(text, str(target), source_name)
+
+
+def load_kernel(path: str | os.PathLike[str], target: str | Target | None = None) -> Compiled:
+    """Reads a saved kernel, or compiles a `.mlir` file at the tile, async or placed stage.
+
+    IR that names no target is compiled for the active simulator's, else the GPU's, else sm_90a.
+    """
+    path, chosen = Path(path), None if target is None else as_target(target)
+    if path.suffix != ".mlir" or is_saved_kernel(path):
+        compiled = Compiled(read_kernel(path))
+        if chosen and chosen.name != compiled.target:
+            raise ValueError(f"{path} was compiled for {compiled.target}, not {chosen}")
+        return compiled
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text") from None
+    if chosen is None and not re.search(r'^(?:(?!//).)*\btw\.target"?\s*=', text, re.MULTILINE):
+        chosen = target_for([])
+    try:
+        return compile_cached(text, chosen, str(path))
+    except CompileError as error:
+        hide_our_frames(error)
+        raise

@@ -1,0 +1,169 @@
+"""`tw.jit`: a Python function as a kernel, compiled for each kind of arguments that it meets."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import Any, cast, overload
+
+from tilewright.compiled import Compiled, compile_cached
+from tilewright.core.errors import CompileError
+from tilewright.core.schedule import Options
+from tilewright.core.targets import Target, as_target
+from tilewright.runtime.array import Array
+from tilewright.runtime.bounded import BoundedCache
+from tilewright.runtime.devices import place_of, target_for
+from tilewright.runtime.executable import Call
+from tilewright.runtime.fingerprint import Guard, fingerprint, still_hold
+from tilewright.runtime.grid import Grid, as_grid
+from tilewright.runtime.recording import recording
+from tilewright.runtime.replay import replay
+from tilewright.runtime.specialize import Value
+from tilewright.runtime.tracebacks import hide_our_frames
+from tilewright.signature import Bound, Signature
+
+_tracing = ContextVar("tracing", default=False)
+
+
+class _Source:
+    """What all the variants of a kernel share: the function, and what has been compiled from it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.signature = Signature(function)
+        self._compiled: BoundedCache[Hashable, Compiled] = BoundedCache(1024)
+        self._state: tuple[object, dict[object, Guard]] | None = None
+        self._states: BoundedCache[Hashable, object] = BoundedCache(64)
+
+    def state(self) -> tuple[object, dict[object, Guard]]:
+        """A token for the present values of the globals and closure variables that the function reads, and guards."""
+        if self._state is None or not still_hold(self._state[1].values()):
+            guards: dict[object, Guard] = {}
+            key = fingerprint(self.function, guards)
+            self._state = self._states.get(key) or self._states.put(key, object()), guards
+        return self._state
+
+    def trace(self, bound: Bound, options: Options) -> str:
+        from tilewright.language import trace
+
+        token = _tracing.set(True)
+        try:
+            return str(trace(self.function, bound.for_tracing(), options))
+        finally:
+            _tracing.reset(token)
+
+    def compile(self, bound: Bound, options: Options, target: Target) -> Compiled:
+        key = self.state()[0], bound.key(), options, target.name
+        return self._compiled.get(key) or self._compiled.put(key, compile_cached(self.trace(bound, options), target))
+
+
+class Kernel:
+    """A function decorated with `tw.jit`. Calling it launches it, or inlines it if the caller is another kernel."""
+
+    __wrapped__: Callable[..., Any]
+    __name__: str
+
+    def __init__(self, source: _Source, options: Options, grid: Grid | None = None) -> None:
+        functools.update_wrapper(self, source.function, updated=())
+        self._source = source
+        self._options = options
+        self._grid = grid
+        self._variants: BoundedCache[Hashable, Kernel] = BoundedCache(256)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _tracing.get():
+            return self.__wrapped__(*args, **kwargs)
+        try:
+            return replay(self._launch, args, kwargs)
+        except CompileError as error:
+            hide_our_frames(error)
+            raise
+
+    def __getitem__(self, grid: int | tuple[int, ...]) -> "Kernel":
+        """This kernel with a grid of programs, for one that uses `tw.program_id`."""
+        key = as_grid(grid)
+        return self._variants.get(key) or self._variants.put(key, Kernel(self._source, self._options, key))
+
+    __iter__ = None  # else Python would iterate by indexing, without end
+
+    def options(self, **fixed: int | None) -> "Kernel":
+        """This kernel with some schedule options fixed. None leaves one to the compiler again."""
+        key = *fixed.items(), *map(type, fixed.values())
+        return self._variants.get(key) or self._variants.put(
+            key, Kernel(self._source, _changed(self._options, fixed), self._grid)
+        )
+
+    def compile(self, /, *args: Any, target: str | Target | None = None, **constants: Any) -> Compiled:
+        """Compiles for arguments like these, and needs no GPU. `tw.spec` can stand for a tensor.
+
+        The default target is the active simulator's, else the GPU's, else sm_90a.
+        """
+        try:
+            if "target" in self._source.signature.names[len(args) :]:
+                raise TypeError(f"{self.__name__} has a parameter called target: pass it to compile() by position")
+            bound = self._source.signature.bind(args, constants)
+            chosen = target_for(_tensors(bound)) if target is None else as_target(target)
+            return self._source.compile(bound, self._options, chosen)
+        except CompileError as error:
+            hide_our_frames(error)
+            raise
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Bound, Target]:
+        bound = self._source.signature.bind(args, kwargs)
+        for name, value in zip(bound.names, bound.values, strict=True):
+            if value is None:
+                raise TypeError(f"{name} is a tw.spec, which serves only for compile(); a launch needs a tensor")
+        return bound, place_of(_tensors(bound)).target
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        bound, target = self._bind(args, kwargs)
+        compiled = self._source.compile(bound, self._options, target)
+        if active := recording.get():
+            active.guards |= self._source.state()[1]
+            for constant in bound.constants:
+                if not active.is_keyed(constant):
+                    fingerprint(constant, active.guards)
+        return Call(compiled, cast(list[Value], bound.values), self._grid, bound.given)
+
+    def _launch(self, /, *args: Any, **kwargs: Any) -> None:
+        self._prepare(args, kwargs).run()
+
+
+def _tensors(bound: Bound) -> list[tuple[str, Array]]:
+    return [
+        (name, tensor)
+        for name, value in zip(bound.names, bound.values, strict=True)
+        for tensor in (value if isinstance(value, list) else [value])
+        if isinstance(tensor, Array)
+    ]
+
+
+OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))
+
+
+def _changed(options: Options, changes: dict[str, Any]) -> Options:
+    if unknown := [name for name in changes if name not in OPTION_NAMES]:
+        raise TypeError(f"unknown option {unknown[0]}; the options are {', '.join(OPTION_NAMES)}")
+    return dataclasses.replace(options, **changes)
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: int | None) -> Kernel: ...
+@overload
+def jit(**options: int | None) -> Callable[[Callable[..., Any]], Kernel]: ...
+def jit(function: Callable[..., Any] | None = None, /, **options: int | None) -> Any:
+    """Makes a function a kernel. `@tw.jit(warps=8, stages=4)` also sets defaults for its schedule options."""
+    chosen = _changed(Options(), options)
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        if isinstance(function, Kernel):
+            return function.options(**options)
+        if not inspect.isfunction(function):
+            raise TypeError(f"tw.jit takes a Python function, not {type(function).__name__}")
+        return Kernel(_Source(function), chosen)
+
+    return decorate if function is None else decorate(function)

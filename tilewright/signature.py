@@ -1,0 +1,133 @@
+"""Binds a call to a kernel's parameters, and separates its run-time arguments from its constants."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilewright.core.dtypes import DType, as_dtype
+from tilewright.core.launch import Argument
+from tilewright.runtime.fingerprint import fingerprint
+from tilewright.runtime.interop import is_tensor
+from tilewright.runtime.specialize import Facts, Spec, Value, describe, is_scalar, same_views
+
+_RUN_TIME = object()
+
+
+@dataclass
+class Bound:
+    """A call. Its run-time arguments are listed depth first, as the compiled kernel takes them."""
+
+    names: list[str] = field(default_factory=list)
+    facts: list[Facts] = field(default_factory=list)
+    values: list[Value | None] = field(default_factory=list)
+    constants: list[object] = field(default_factory=list)
+    # The run-time parameters' values, as the caller gave them.
+    given: list[object] = field(default_factory=list)
+    _trees: dict[str, object] = field(default_factory=dict)
+    _shape: list[Hashable] = field(default_factory=list)
+
+    def key(self) -> Hashable:
+        """Equal for calls that one compiled kernel serves."""
+        return *self._shape, *self.facts, *same_views(self.values)
+
+    def for_tracing(self) -> dict[str, object]:
+        described = zip(self.names, self.facts, same_views(self.values), strict=True)
+        arguments = (Argument(name, *facts, same_as=same_as) for name, facts, same_as in described)
+        return {name: _filled(tree, arguments) for name, tree in self._trees.items()}
+
+    def _constant(self, value: object) -> object:
+        value = _our_dtype(value)
+        self.constants.append(value)
+        self._shape.append(fingerprint(value))
+        return value
+
+    def _argument(self, value: object, name: str) -> object:
+        if isinstance(value, tuple):
+            self._shape.append((type(value), len(value)))
+            return _like(value, [self._argument(member, f"{name}[{index}]") for index, member in enumerate(value)])
+        if not is_run_time(value):
+            if not is_constant(value):
+                raise TypeError(
+                    f"{name} must be a tensor, a scalar, or a tuple or list of tensors, not {type(value).__name__}; "
+                    "to pass it as a constant, annotate the parameter with tw.constexpr"
+                )
+            return self._constant(value)
+        facts, launchable = describe(value, name)
+        self._shape.append(None)
+        self.names.append(name)
+        self.facts.append(facts)
+        self.values.append(launchable)
+        return _RUN_TIME
+
+
+class Signature:
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._name = function.__name__
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        self._constexpr = {parameter.name for parameter in parameters if _is_constexpr(parameter.annotation)}
+        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self._simple = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+        self.names = list(self._signature.parameters)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
+        bound = Bound()
+        for name, value in self.by_name(args, kwargs).items():
+            if name in self._constexpr:
+                if isinstance(value, Spec) or (is_tensor(value) and not isinstance(value, type)):
+                    raise TypeError(f"{name} is a tw.constexpr, so it cannot be a tensor")
+                bound._trees[name] = bound._constant(value.item() if isinstance(value, np.number | np.bool_) else value)
+            else:
+                bound._trees[name] = bound._argument(value, name)
+                if isinstance(value, tuple) or is_run_time(value):
+                    bound.given.append(value)
+        return bound
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every parameter's value, in order."""
+        if self._simple and len(args) <= len(self.names):
+            found = dict(zip(self.names, args, strict=False))
+            rest = self.names[len(args) :]
+            if all(name in rest for name in kwargs) and all(name in kwargs or name in self._defaults for name in rest):
+                return found | {name: kwargs[name] if name in kwargs else self._defaults[name] for name in rest}
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self._name}(): {error}") from None
+        bound.apply_defaults()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._signature.parameters.values()):
+            raise TypeError(f"{self._name} takes **keywords, which a launched kernel cannot; name each parameter")
+        return dict(bound.arguments)
+
+
+def is_run_time(value: object) -> bool:
+    return isinstance(value, list | Spec) or is_scalar(value) or (is_tensor(value) and not isinstance(value, type))
+
+
+def is_constant(value: object) -> bool:
+    """Whether a value is constexpr even without the annotation."""
+    return value is None or callable(value) or isinstance(_our_dtype(value), DType)
+
+
+def _our_dtype(value: object) -> object:
+    is_numpy = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
+    is_torch = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+    return as_dtype(value) if is_numpy or is_torch else value
+
+
+def _is_constexpr(annotation: object) -> bool:
+    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    return name.strip("'\" ").rpartition(".")[2] == "constexpr"
+
+
+def _like(model: Any, members: list[object]) -> object:
+    return type(model)(*members) if hasattr(model, "_fields") else tuple(members)
+
+
+def _filled(tree: object, arguments: Iterator[Argument]) -> object:
+    if isinstance(tree, tuple):
+        return _like(tree, [_filled(member, arguments) for member in tree])
+    return next(arguments) if tree is _RUN_TIME else tree
