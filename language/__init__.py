@@ -1,1 +1,93 @@
-"""The tile language: Python kernel source to `tw` IR."""
+"""The kernel language, and its translation from Python to the `tw` dialect.
+
+Names load on first use, so that importing this package, or `constexpr` from it, does not load MLIR.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilewright.language.host import cdiv, constexpr, next_power_of_2
+
+if TYPE_CHECKING:
+    from tilewright.language.arithmetic import clip, maximum, minimum, mul_rn, where
+    from tilewright.language.casts import pack_int4, unpack_int4
+    from tilewright.language.division import divide
+    from tilewright.language.escapes import device_assert, inline_ptx, print
+    from tilewright.language.loops import num_programs, program_id, static_range, tiles
+    from tilewright.language.maths import (
+        abs,
+        ceil,
+        copysign,
+        cos,
+        erf,
+        exp,
+        exp2,
+        expm1,
+        floor,
+        fma,
+        gelu,
+        isfinite,
+        isinf,
+        isnan,
+        log,
+        log1p,
+        log2,
+        pow,
+        relu,
+        round,
+        rsqrt,
+        sigmoid,
+        sign,
+        silu,
+        sin,
+        sqrt,
+        tanh,
+        trunc,
+    )
+    from tilewright.language.memory import Tensor, shared, tmem
+    from tilewright.language.products import dot
+    from tilewright.language.reductions import all, any, argmax, argmin, cumsum, max, mean, min, reduce, scan, sum
+    from tilewright.language.shapes import (
+        arange,
+        broadcast_to,
+        concatenate,
+        expand_dims,
+        full,
+        full_like,
+        ones,
+        permute,
+        reshape,
+        stack,
+        zeros,
+        zeros_like,
+    )
+    from tilewright.language.tile import Tile
+    from tilewright.language.tracer import elementwise, result_dtypes
+    from tilewright.language.tracer import trace as trace
+
+__all__ = [
+    "Tensor", "Tile", "abs", "all", "any", "arange", "argmax", "argmin", "broadcast_to", "cdiv", "ceil", "clip",
+    "concatenate", "constexpr", "copysign", "cos", "cumsum", "device_assert", "divide", "dot", "elementwise", "erf",
+    "exp", "exp2", "expand_dims", "expm1", "floor", "fma", "full", "full_like", "gelu", "inline_ptx", "isfinite",
+    "isinf", "isnan", "log", "log1p", "log2", "max", "maximum", "mean", "min", "minimum", "mul_rn",
+    "next_power_of_2", "num_programs", "ones", "pack_int4", "permute", "pow", "print", "program_id", "reduce",
+    "relu", "reshape", "result_dtypes", "round", "rsqrt", "scan", "shared", "sigmoid", "sign", "silu", "sin",
+    "sqrt", "stack", "static_range", "sum", "tanh", "tiles", "tmem", "trunc", "unpack_int4", "where", "zeros",
+    "zeros_like",
+]  # fmt: skip
+
+_MODULES = (
+    "arithmetic", "casts", "division", "escapes", "loops", "maths", "memory", "products",
+    "reductions", "shapes", "tile", "tracer",
+)  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__ or name == "trace":
+            for module in _MODULES:
+                value = vars(importlib.import_module(f"{__name__}.{module}")).get(name)
+                if value is not None:
+                    globals()[name] = value
+                    return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,194 @@
+"""Finds the syntax tree of a function, and makes sure that it is the one that Python compiled."""
+
+import ast
+import dis
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+import types
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright import core, dialect
+from tilewright.core.errors import SourceSpan
+
+FunctionNode = ast.FunctionDef | ast.Lambda
+
+_LIBRARY_FOLDERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("numpy", "ml_dtypes", "mlir", "torch"))
+_OUR_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (__file__, core.__file__, dialect.__file__))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+class NoSource(Exception):
+    """Says why a function cannot be walked."""
+
+
+class SourceFile:
+    def __init__(self, name: str, text: str) -> None:
+        self.name = name.encode(errors="replace").decode()
+        self.lines = text.split("\n")
+        with warnings.catch_warnings(action="ignore"):
+            self.tree = compile(text, name, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+            code = compile(self.tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+        self.codes = list(_nested_codes(code))
+        self.span = functools.cache(self._span)
+
+    def _span(self, node: ast.expr | ast.stmt) -> SourceSpan:
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        return _span_in(self.name, self.lines[node.lineno - 1], node.lineno, node.col_offset, end)
+
+
+@dataclass(frozen=True)
+class Definition:
+    file: SourceFile
+    node: FunctionNode
+
+
+def _span_in(file: str, text: str, line: int, start: int, end: int | None) -> SourceSpan:
+    # Python counts columns in bytes of UTF-8.
+    start, end = (len(text.encode()[:at].decode(errors="ignore")) for at in (start, end))
+    return SourceSpan(file, line, start + 1, end + 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_library(file: str) -> bool:
+    """Whether a file belongs to Python, to this compiler or to a library that it uses, and so not to the author."""
+    installed = f"site-packages{os.sep}" in file or f"dist-packages{os.sep}" in file
+    if installed and any(f"-packages{folder}" in file for folder in _LIBRARY_FOLDERS):
+        return True
+    return file.startswith(("<frozen ", *_OUR_FOLDERS)) or (file.startswith(_STANDARD_LIBRARY) and not installed)
+
+
+def span_of_code(code: types.CodeType, instruction: int | None = None) -> SourceSpan:
+    """Where an instruction of a function is, or by default, the function."""
+    file = code.co_filename.encode(errors="replace").decode()
+    line, last, start, end = (None,) * 4 if instruction is None else list(code.co_positions())[instruction // 2]
+    if line is None or start is None:
+        return SourceSpan(file, line or code.co_firstlineno)
+    return _span_in(
+        file, linecache.getline(code.co_filename, line).rstrip(), line, start, end if last == line else None
+    )
+
+
+def definition_of(function: types.FunctionType) -> Definition:
+    code = function.__code__
+    try:
+        return _definition(code, code.co_filename, _text_of(function))
+    except NoSource:
+        # The cached text may be older than the function, if its module was reloaded.
+        linecache.checkcache(code.co_filename)
+        return _definition(code, code.co_filename, _text_of(function))
+
+
+def _text_of(function: types.FunctionType) -> str:
+    name = function.__code__.co_filename
+    text = "".join(linecache.getlines(name, function.__globals__))
+    if not text and name == "<string>" and sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv)]
+    return text.removeprefix("\ufeff")
+
+
+_source_file = functools.lru_cache(maxsize=64)(SourceFile)
+
+
+@functools.lru_cache(maxsize=1024)
+def _definition(code: types.CodeType, name: str, text: str) -> Definition:
+    if not text:
+        raise NoSource("its source cannot be found")
+    try:
+        file = _source_file(name, text)
+    except (SyntaxError, ValueError):
+        raise NoSource("its file has changed since it was imported") from None
+    node = _node_of(code, file)
+    if node:
+        asserts = {at for n in ast.walk(node) if isinstance(n, ast.Assert) for at in range(n.lineno, _last_line(n) + 1)}
+        # Test runners rewrite asserts and add instructions, so the running code may hold more than the file's.
+        running = set(_fingerprint(code))
+        for twin in file.codes:
+            same_place = (twin.co_name, twin.co_firstlineno) == (code.co_name, code.co_firstlineno)
+            if same_place and all(entry in running or entry[0] in asserts for entry in _fingerprint(twin)):
+                return Definition(file, node)
+    raise NoSource("its file has changed since it was imported")
+
+
+def _last_line(node: ast.expr | ast.stmt) -> int:
+    return node.end_lineno or node.lineno
+
+
+def _node_of(code: types.CodeType, file: SourceFile) -> FunctionNode | None:
+    line = code.co_firstlineno
+    near = [top for top in file.tree.body if _first_line(top) <= line <= _last_line(top)]
+    nodes = [n for top in near for n in ast.walk(top) if isinstance(n, FunctionNode) and _first_line(n) == line]
+    nodes = [node for node in nodes if getattr(node, "name", "<lambda>") == code.co_name]
+    if len(nodes) > 1:
+        # Of several lambdas on one line, it is the innermost whose body holds all of the instructions.
+        places = [(at[0], at[2]) for at in code.co_positions() if at[0] and at[2] is not None and at[2:] != (0, 0)]
+        nodes = [node for node in nodes if places and all(_holds(node.body, place) for place in places)]
+    return nodes[-1] if nodes else None
+
+
+def _first_line(node: ast.expr | ast.stmt) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def _holds(body: object, place: tuple[int, int]) -> bool:
+    if not isinstance(body, ast.expr):
+        return False
+    return (body.lineno, body.col_offset) <= place < (_last_line(body), body.end_col_offset or 0)
+
+
+def _nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested_codes(constant)
+
+
+def _fingerprint(code: types.CodeType) -> Iterator[tuple[int | None, str]]:
+    """The names, constants and operators on each line."""
+    for nested in _nested_codes(code):
+        for instruction in dis.get_instructions(nested):
+            value, is_constant = instruction.argval, instruction.opcode in dis.hasconst
+            tells = is_constant or instruction.opname == "BINARY_OP" or isinstance(value, str)
+            if tells and not isinstance(value, types.CodeType | frozenset | None):
+                yield instruction.positions and instruction.positions.lineno, repr(value)
+
+
+def own_nodes(*roots: ast.AST, barriers: tuple[type, ...] = ()) -> Iterator[ast.AST]:
+    """The nodes of one function, without what is inside nested functions, classes and `barriers`."""
+    pending = list(reversed(roots))
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, *barriers)):
+            pending.extend(reversed(list(ast.iter_child_nodes(node))))
+
+
+@functools.lru_cache(maxsize=4096)
+def assigned_names(*roots: ast.AST) -> tuple[str, ...]:
+    """The names that the statements bind or delete, in order."""
+    names = []
+    for node in own_nodes(*roots, barriers=(ast.comprehension,)):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            names.append(node.name)
+        elif isinstance(node, ast.alias):
+            names.append(node.asname or node.name.partition(".")[0])
+    return tuple(dict.fromkeys(names))
+
+
+@functools.lru_cache(maxsize=4096)
+def has_exit(statement: ast.stmt) -> bool:
+    """Whether a `return`, `break` or `continue` may leave the statement."""
+    jumps = own_nodes(statement, barriers=(ast.For, ast.While))
+    return any(isinstance(node, ast.Return) for node in own_nodes(statement)) or any(
+        isinstance(node, ast.Break | ast.Continue) for node in jumps
+    )
+
+
+def body_of(node: FunctionNode) -> list[ast.stmt] | list[ast.expr]:
+    return [node.body] if isinstance(node, ast.Lambda) else node.body
