@@ -89,13 +89,41 @@ def to_odd(nearest: Array, error: Array) -> Array:
     return np.where(move, np.nextafter(nearest, np.copysign(np.inf, error)), nearest) if move.any() else nearest
 
 
-def odd_sum(a: Array, b: Array, rounding: str) -> Array:
-    """The sum of two f64 arrays, rounded to odd."""
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     total = a + b
     part = total - a
-    if rounding == "rm":  # an exact zero is negative when rounding down
-        total = -(-a - b)
-    return to_odd(total, (a - (total - part)) + (b - part))
+    return total, (a - (total - part)) + (b - part)
+
+
+def odd_sum(a: Array, b: Array, rounding: str) -> Array:
+    """The sum of two f64 arrays, rounded to odd."""
+    total, error = _two_sum(a, b)
+    return to_odd(-(-a - b) if rounding == "rm" else total, error)  # an exact zero is negative when rounding down
+
+
+def _halves(a: Array) -> tuple[Array, Array]:
+    scaled = a * (2.0**27 + 1)
+    high = scaled - (scaled - a)
+    return high, a - high
+
+
+def fma_f64(a: Array, b: Array, c: Array) -> Array:
+    """Rounds to nearest, from the exact product and sum as pairs of f64. Extreme exponents take the slow way."""
+    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
+    product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    total, error = _two_sum(c, product)
+    rest = odd_sum(error, product_error, "rn")
+    result = np.where(rest == 0, total, total + rest)
+    extreme = ((np.abs(np.frexp([a, b, c])[1]) > 400) | ~np.isfinite([a, b, c])).any(0)
+    if extreme.any():
+        inputs = a[extreme], b[extreme], c[extreme]
+        result[extreme] = round_exactly(lambda a, b, c: a * b + c, fma_estimate(*inputs), inputs, "rn")
+    return result
+
+
+def fma_estimate(a: Array, b: Array, c: Array) -> Array:
+    """Right for zeros, infinities and NaNs, even where the product alone would overflow."""
+    return np.where(np.isinf(c) & np.isfinite(a) & np.isfinite(b), c, a * b + c)
 
 
 def round_exactly(exact: Callable[..., Any], estimate: Array, inputs: tuple[Array, ...], rounding: str) -> Array:
@@ -108,8 +136,6 @@ def round_exactly(exact: Callable[..., Any], estimate: Array, inputs: tuple[Arra
             continue
         if value:
             result[i] = _round_fraction(value, rounding)
-        elif rounding == "rm" and np.ptp(np.signbit([math.prod(x[i] for x in inputs[:-1]), inputs[-1][i]]) * 1):
-            result[i] = -0.0
     return result
 
 

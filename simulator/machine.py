@@ -185,7 +185,7 @@ class Block:
             known = self.clocks.pooled(np.arange(self.size)).times[HAPPENED]
             for visit in self.shared.visitors.values():
                 if (known[visit.completers] < visit.stamp).any():
-                    problem = f"{self} may exit before another block's access to its shared memory"
+                    problem = f"{self} may exit before an asynchronous or remote access to its shared memory"
                     raise hazard(problem, visit.describe(), threads.describe())
 
     def discard(self) -> None:

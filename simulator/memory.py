@@ -86,7 +86,7 @@ class SharedMemory(Memory):
         super().__init__(np.full(-(-end // 128) * 128, POISON, np.uint8))
         self.block, self.end = block, end
         self.shadow = Shadow("shared", end, self.name)
-        self.visitors: dict[tuple[int, int], Access] = {}  # other blocks' latest accesses, which must precede the exit
+        self.visitors: dict[tuple[int, int], Access] = {}  # remote and asynchronous accesses, due before the exit
 
     def name(self, offset: int) -> str:
         return f"shared memory byte {offset - SHARED_START} of {self.block}"

@@ -90,7 +90,7 @@ def _gathered(instruction: Instruction, step: Step, guard: Reader | None) -> Ste
             if not active.any():
                 return None
             threads.split(~active, pc + 1)
-        if instruction.convenes and threads.wait_for_absent(instruction):
+        if instruction.convenes and threads.wait_for_absent(instruction.convenes, instruction.members):
             return True
         return step(threads) or threads.count < whole
 

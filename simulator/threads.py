@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilewright.core.errors import HazardError
-from tilewright.simulator.operands import Array
+from tilewright.simulator.operands import Array, Reader
 
 if TYPE_CHECKING:
     from tilewright.simulator.instruction import Instruction
@@ -104,18 +104,17 @@ class Threads:
             self.polled |= other.polled
             self._assign(np.sort(np.concatenate((self.ids, other.ids))))
 
-    def wait_for_absent(self, instruction: Instruction) -> bool:
+    def wait_for_absent(self, size: int, members: Reader | None = None) -> bool:
         """Holds back threads whose warp or warpgroup is not all here. True if none is left to run."""
-        block, size = self.block, instruction.convenes
+        block = self.block
         if size == 32 and self.count == 32 * len(self.warps):
             return False
         absent = np.zeros(-(-block.size // size) * size, bool)
-        # Lanes that exited do not count for instructions that name their members or only synchronise.
-        absent[: block.size] = block.alive
+        absent[: block.size] = block.alive  # nobody waits for threads that have exited
         absent[self.select] = False
-        if instruction.members:
+        if members:
             lanes = np.packbits(absent, bitorder="little").view(np.uint32)
-            held = lanes[self.ids >> 5] & instruction.members(self) != 0
+            held = lanes[self.ids >> 5] & members(self) != 0
         else:
             held = absent.reshape(-1, size).any(1)[self.ids // size]
         alive, unit = block.alive_count, "warp" if size == 32 else "warpgroup"

@@ -194,13 +194,13 @@ def _format(thread: Threads, format: str, cursor: int) -> str:
 
 
 class RegisterPool:
-    """Registers a thread, for each warpgroup. The pool holds what the block was given at launch."""
+    """Registers a thread, for each warp. The pool holds what the block was given at launch."""
 
     def __init__(self, block: Block) -> None:
-        directives, groups = block.program.kernel.directives, -(-block.size // 128)
+        directives = block.program.kernel.directives
         threads = int(np.prod(directives.get("maxntid", block.size))) * directives.get("minnctapersm", (1,))[0]
         at_launch = directives.get("maxnreg", (min(REGISTERS_PER_SM // threads, 255) // 8 * 8,))[0]
-        self.held, self.free = [-(-at_launch // 8) * 8] * groups, 0
+        self.held, self.free = [-(-at_launch // 8) * 8] * -(-block.size // 32), 0
 
     def retire(self) -> None:
         pass
@@ -210,22 +210,27 @@ class RegisterPool:
 def set_register_count(instruction: Instruction) -> Step:
     grows, count = instruction.need("inc", "dec") == "inc", instruction.constant(0)
     instruction.take_type(("u32",))
-    instruction.convene(128)
+    instruction.convene()
     if count % 8 or not 24 <= count <= 256:
         raise Unsupported("the count must be a multiple of 8 from 24 to 256")
 
     def step(threads: Threads) -> bool:
+        # The ISA wants a whole warpgroup at one instruction, but Triton gives each warp's role its own.
+        if threads.block.machine.strict and threads.wait_for_absent(128):
+            return True
         pool, short = threads.block.unit(RegisterPool), np.zeros(threads.count, bool)
-        for group in sorted({warp // 4 for warp in threads.warps}):
-            more = count - pool.held[group]
-            if more and (more > 0) != grows:
-                raise threads.hazard(f"setmaxnreg goes the wrong way, from {pool.held[group]} registers to {count}")
-            if more > pool.free:
-                short |= threads.ids // 128 == group
-            else:
-                pool.held[group], pool.free = count, pool.free - more
+        for team in threads.in_units(128):
+            held = pool.held[team.warps[0]]
+            if count != held and (count > held) != grows:
+                raise team.hazard(f"setmaxnreg goes the wrong way, from {held} registers to {count}")
+            if (more := (count - held) * len(team.warps)) > pool.free:
+                short |= threads.among(team)
+                continue
+            pool.free -= more
+            for warp in team.warps:
+                pool.held[warp] = count
         free = pool.free
-        wait = Wait(lambda: pool.free > free, lambda: f"{count} registers (held: {pool.held}, free: {pool.free})")
+        wait = Wait(lambda: pool.free > free, lambda: f"{count} registers a thread (warpgroups hold {pool.held[::4]})")
         return threads.hold(short, wait)
 
     return step

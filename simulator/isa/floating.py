@@ -1,4 +1,4 @@
-"""Floating-point arithmetic. Approximate instructions give the correctly rounded result, which is within their bounds."""
+"""Floating-point arithmetic. Approximate instructions give the correctly rounded result."""
 
 import math
 import operator
@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from tilewright.simulator.floats import FORMATS, odd_sum, round_exactly
+from tilewright.simulator.floats import FORMATS, fma_estimate, fma_f64, odd_sum, round_exactly
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.elementwise import FLOATS, elementwise, lanes
 from tilewright.simulator.operands import TYPES, Array, Unsupported, unsigned
@@ -64,9 +64,12 @@ def _in_f64(name: str, rounding: str) -> Operation:
 
 
 def _on_f64(name: str, rounding: str) -> Operation:
-    estimate: Operation = (_NATIVE | _FUNCTIONS).get(name, lambda a, b, c: a * b + c)
-    if name not in _EXACT or (rounding == "rn" and name != "fma"):
-        return estimate
+    estimate = (_NATIVE | _FUNCTIONS).get(name, fma_estimate)
+    if rounding == "rn" or name not in _EXACT:
+        return fma_f64 if name == "fma" else estimate
+    if rounding == "rm" and name in ("add", "sub", "fma"):  # the mirror image gives an exact zero its sign
+        up = _on_f64(name, "rp")
+        return lambda first, *rest: -up(-first, *rest[:-1], -rest[-1])
     return lambda *inputs: round_exactly(_EXACT[name], estimate(*inputs), inputs, rounding)
 
 

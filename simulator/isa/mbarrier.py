@@ -87,8 +87,9 @@ class Mbarrier:
 
     def landing(self, by: Access, writes: bool) -> Access:
         """An access made now for the operation `by`, which a wait on this barrier makes known."""
-        stamp = self.block.machine.tick()
-        return Access(by.instruction, by.block, by.threads, self.agent, stamp, writes, by.via)
+        access = Access(by.instruction, by.block, by.threads, self.agent, self.block.machine.tick(), writes, by.via)
+        self.users[by.instruction.pc, self.agent] = access
+        return access
 
 
 class Mbarriers:
@@ -167,7 +168,7 @@ def invalidate(instruction: Instruction) -> Step:
             thread = next(team.each())
             barrier = find(block.access(thread, True), at, may_be_remote=False)
             known = block.clocks.snapshot(thread.ids).times[HAPPENED]
-            unordered = [use for use in barrier.users.values() if (known[use.agents] < use.stamp).any()]
+            unordered = [use for use in barrier.users.values() if (known[use.completers] < use.stamp).any()]
             for use in barrier.in_flight + unordered:
                 raise hazard(f"race on {barrier}: it is invalidated while in use", use.describe(), thread.describe())
             del block.unit(Mbarriers).live[_slot(thread, space, address(thread), Via.TEARDOWN)[1]]

@@ -256,13 +256,16 @@ def commit(instruction: Instruction) -> Step:
         clock = clock.knowing(_channel(thread), use.stamp)
         clock.times[TMEM_BEFORE] = clock.times[HAPPENED]  # a commit includes fence::before_thread_sync
 
+        if thread.block.machine.strict:
+            # The arrival has to land before an inval or the block's exit. Triton leaves its last ones in flight.
+            use.channel = _channel(thread)
+            barrier.block.shared.visitors[instruction.pc, use.channel] = use
+
         def arrive() -> None:
-            barrier.in_flight.remove(use)
             barrier.require_phase_seen(use, clock)
             barrier.block.shared.visit(use)
             barrier.arrive(use, 1, clock)
 
-        barrier.in_flight.append(use)
         thread.block.unit(Pipeline).issue(use, arrive)
 
     def step(threads: Threads) -> None:

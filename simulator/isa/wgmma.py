@@ -4,14 +4,13 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import reduce
 
-
 from tilewright.simulator.clocks import Clock, Viewpoint
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa import matrices
 from tilewright.simulator.isa.matrices import ELEMENT_BYTES
 from tilewright.simulator.isa.mma import take_shape
 from tilewright.simulator.machine import Block
-from tilewright.simulator.operands import Array, Operand, Register, Unsupported, Vector, registers_in
+from tilewright.simulator.operands import Array, Operand, Unsupported, Vector, registers_in
 from tilewright.simulator.shadow import Access, Via
 from tilewright.simulator.threads import Threads, hazard
 
@@ -41,24 +40,20 @@ class Streams:
         for group in {warp // 4 for warp in threads.warps}:
             owners = self.of[group].owners
             touched = used & owners.keys()
-            if touched and _is_copy(instruction):
-                # ptxas gives both names one register, so the copy is in flight if its source is.
-                target, source = (register.key for register in registers_in(Vector(tuple(instruction.operands))))
-                if source in owners:
-                    owners[target] = owners[source]
-                    self.block.guarded.add(target)
-                    continue
-            if touched:
+            if not touched:
+                continue
+            sources = touched & _keys(instruction.operands[1]) if instruction.name == "mov" else None
+            if not sources:
                 raise _too_early(threads, owners[min(touched)])
+            # ptxas gives both sides of such a move one register, so the copy is in flight as its source is.
+            copies = _keys(instruction.operands[0])
+            owners.update(dict.fromkeys(copies, owners[min(sources)]))
+            self.block.guarded.update(copies)
 
     def retire(self) -> None:
         for stream in self.of.values():
             if stream.owners and stream.latest:
                 raise hazard(f"{self.block} exits with a wgmma in flight", stream.latest.describe())
-
-
-def _is_copy(instruction: Instruction) -> bool:
-    return instruction.name == "mov" and all(isinstance(operand, Register) for operand in instruction.operands)
 
 
 def _too_early(threads: Threads, mma: Access) -> Exception:
