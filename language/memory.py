@@ -40,7 +40,7 @@ class _Memory(Traced):
     def __setitem__(self, key: object, value: Operand) -> None:
         entries = shapes.expanded_key(key, self.ndim, self)
         given = operand(value)
-        if any(entry is None or isinstance(entry, slice) for entry in entries) or getattr(given, "shape", ()):
+        if any(entry is None or isinstance(entry, slice) for entry in entries) or shapes.common_shape(given):
             fail("assignment writes one scalar, and needs an index on every axis", help="use `.store(offsets, tile)`")
         self.store([_position(entry) for entry in entries], given)
 
@@ -79,7 +79,7 @@ class _Memory(Traced):
         given = operand(value)
         if not self.ndim:
             fail(f"{self!r} cannot be written", help="pass it with the shape (1,)")
-        shape = self._tile_shape(getattr(given, "shape", ()) or (1,) * self.ndim)
+        shape = self._tile_shape(shapes.common_shape(given) or (1,) * self.ndim)
         tile = casts.coerce(given, self.dtype, shape).to(casts.stored_dtype(self.dtype))
         offsets = casts.indices(tuple(starts), "an offset")
         build(op, self.ir_value, *(row.ir_value for row in rows), tile.ir_value, offsets)

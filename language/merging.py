@@ -89,7 +89,7 @@ def unify(template: Template, value: Any) -> Template:
         merged = unify(group, value)
         return template if merged == group else merged
     if isinstance(template, Group):
-        if type(value) is not template.kind or _keys(value) != template.keys:
+        if (type(value), _keys(value)) != (template.kind, template.keys):
             raise Mismatch(f"a {template.kind.__name__} of {len(template.keys)}", value)
         members = zip(template.members, template.keys, strict=True)
         return Group(template.kind, template.keys, tuple(unify(member, value[key]) for member, key in members))

@@ -45,7 +45,7 @@ def _trace(function: Callable[..., Any], arguments: dict[str, object], options: 
         values = list(state.regions[0].block.arguments)
         stand_ins = iter(_stand_ins(leaves, values))
         given = {name: _substituted(value, stand_ins) for name, value in arguments.items()}
-        bound = inspect.BoundArguments(inspect.signature(function), given)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(inspect.signature(function), given)
         result = state.call(function, *bound.args, **bound.kwargs)
         if result is not None:
             fail(f"a kernel cannot return anything, and this one returns {describe(result)}", help="store the result")
@@ -122,11 +122,17 @@ def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
         state.elementwise_only = before
 
 
-def result_dtypes(function: Callable[..., Any], *dtypes: DType) -> DType | tuple[DType, ...]:
-    """The dtype of what an elementwise `function` gives for tiles of `dtypes`, or a tuple of them. Runs on the host."""
+def result_dtypes(function: Callable[..., Any], *dtypes: DType | None) -> DType | tuple[DType, ...]:
+    """The dtype of what an elementwise `function` gives for tiles of `dtypes`, or a tuple of them.
+
+    This runs on the host. A None among the dtypes is passed on as it is.
+    """
     try:
         with _tracing(function, [], Options()):
-            result = elementwise(function, *(constant(0, dtype_of(dtype), (8, 8)) for dtype in dtypes))
+            tiles = [None if dtype is None else constant(0, dtype_of(dtype), (8, 8)) for dtype in dtypes]
+            result = elementwise(function, *tiles)
+            if result is None or (isinstance(result, tuple | list) and not result):
+                fail(f"this function must return a tile or a tuple of tiles, not {describe(result)}")
             found = tuple(as_tile(member).dtype for member in as_tuple(result))
     except CompileError as error:
         raise error.with_traceback(None) from None

@@ -1,0 +1,159 @@
+"""Matrix multiplication with a fused epilogue."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.kernels import epilogues, matmul_schedule
+from tilewright.kernels.epilogues import Epilogue, Shape
+
+
+@tw.jit
+def matmul_kernel(
+    a: tw.Tensor,
+    b: tuple[tw.Tensor, ...],
+    extra: tuple[Any, ...],
+    out: tuple[tw.Tensor, ...],
+    epilogue: Epilogue | None,
+    a_batch_axes: tw.constexpr,
+    b_batch_axes: tw.constexpr,
+    extra_axes: tw.constexpr,
+    tile: tw.constexpr,
+    promote: tw.constexpr,
+    tf32: tw.constexpr,
+) -> None:
+    BM, BN, BK = tile
+    for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + (BM, BN)):
+        left = a[tuple(batch[axis] for axis in a_batch_axes)]
+        rights = [each[tuple(batch[axis] for axis in axes)] for each, axes in zip(b, b_batch_axes, strict=True)]
+        sums = [tw.zeros((BM, BN), accumulator_dtype(a.dtype)) for _ in b]
+        for k in range(0, left.shape[1], BK):
+            x = left.load((m, k), (BM, BK))
+            ys = [right.load((k, n), (BK, BN)) for right in rights]
+            pairs = zip(ys, sums, strict=True)
+            sums = [acc + tw.dot(x, y) if promote else tw.dot(x, y, acc, tf32=tf32) for y, acc in pairs]
+        results = epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, (*batch, m, n))
+        for output, result in zip(out, results, strict=True):
+            output[tuple(batch)].store((m, n), result)
+
+
+def accumulator_dtype(dtype: tw.DType) -> tw.DType:
+    return tw.int32 if not dtype.is_float else tw.float64 if dtype == tw.float64 else tw.float32
+
+
+def product_dtype(dtype: tw.DType) -> tw.DType:
+    """What a product of two `dtype` operands is stored as, unless the caller says."""
+    return tw.int32 if not dtype.is_float else tw.bfloat16 if dtype.bits == 8 else dtype
+
+
+@tw.launcher
+def matmul(
+    a: Any,
+    b: Any,
+    *extra: Any,
+    epilogue: Epilogue | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    tf32: bool = False,
+) -> Any:
+    """`epilogue(a @ b, *extra)` in one kernel. `a @ b` has NumPy's meaning: batches broadcast, and vectors are allowed.
+
+    The epilogue is an elementwise function of tiles. It gets the accumulator (f32; int32 for integers, f64 for f64),
+    or one for each member of a tuple `b`, and then the extras: numbers, or tensors that broadcast to the result, with
+    narrow floats widened to f32. If it returns a tuple, so does this function, and `out` and `out_dtype` take tuples.
+
+    The result has the operands' dtype (bf16 for fp8, int32 for integers), or the one that the epilogue converts it to.
+    `out` may be one of the extras. f32 operands keep their full precision unless `tf32` is set.
+    """
+    left, rights = _operands(a, b)
+    shape, has_rows, has_columns = _result_shape(left, rights), left.ndim > 1, _first(rights).ndim > 1
+    extras = epilogues.broadcast_extras(extra, shape)
+    accumulators = [accumulator_dtype(left.dtype)] * len(rights)
+    result, outs = epilogues.outputs(
+        shape, accumulators, extras, epilogue, out=out, out_dtype=out_dtype, usual=product_dtype(left.dtype), like=a
+    )
+    for view in outs:
+        epilogues.refuse_alias("out", view, {"a": left, **rights})
+    if 0 in shape:
+        return result
+
+    # From here on, every operand is a matrix or a batch of them.
+    index = (..., slice(None) if has_rows else None, slice(None) if has_columns else None)
+    like_result = [view[index] if isinstance(view, tw.Array) else view for view in (*outs, *extras)]
+    left, matrices = left if has_rows else left[None], [m if has_columns else m[:, None] for m in rights.values()]
+    if all(matrix.ndim == 2 for matrix in matrices):
+        left, *like_result = _batches_as_rows([left, *like_result])
+    _launch(left, matrices, like_result[len(outs) :], like_result[: len(outs)], epilogue, bool(tf32))
+    return result
+
+
+def _first(rights: dict[str, tw.Array]) -> tw.Array:
+    return next(iter(rights.values()))
+
+
+def _operands(a: Any, b: Any) -> tuple[tw.Array, dict[str, tw.Array]]:
+    """`a`, and each `b` by the name that errors give it."""
+    named = {f"b[{at}]": each for at, each in enumerate(b)} if isinstance(b, tuple) else {"b": b}
+    if not named:
+        raise ValueError("b is an empty tuple")
+    left, rights = tw.as_array(a, "a"), {name: tw.as_array(each, name) for name, each in named.items()}
+    if left.dtype.kind == "bool" or (left.dtype.bits == 64 and not left.dtype.is_float):
+        raise TypeError(f"a is {left.dtype}, and matmul takes floats, and integers of up to 32 bits")
+    for name, right in rights.items():
+        both_fp8 = all(dtype.is_float and dtype.bits == 8 for dtype in (left.dtype, right.dtype))
+        if right.dtype != left.dtype and not both_fp8:
+            raise TypeError(f"a is {left.dtype} but {name} is {right.dtype}; convert one of them")
+    return left, rights
+
+
+def _result_shape(left: tw.Array, rights: dict[str, tw.Array]) -> Shape:
+    shapes = set()
+    for name, right in rights.items():
+        operands = f"a has the shape {left.shape} and {name} has {right.shape}"
+        if not left.ndim or not right.ndim:
+            raise ValueError(f"{operands}, but both need at least one axis")
+        if left.shape[-1] != (depth := right.shape[-min(right.ndim, 2)]):
+            raise ValueError(f"{operands}: the inner extents, {left.shape[-1]} and {depth}, differ")
+        try:
+            batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        except ValueError:
+            raise ValueError(f"{operands}: their batch axes do not broadcast") from None
+        shapes.add((*batch, *left.shape[-2:-1], *right.shape[1:][-1:]))
+    if len(shapes) > 1 or len({right.ndim > 1 for right in rights.values()}) > 1:
+        listed = " and ".join(str(right.shape) for right in rights.values())
+        raise ValueError(f"the members of b must give products of one shape, but they have the shapes {listed}")
+    return shapes.pop()
+
+
+def _batches_as_rows(views: list[Any]) -> list[Any]:
+    """One tall product fills tiles better than many short ones. It is possible if no view needs a copy for it."""
+    with contextlib.suppress(ValueError):
+        return [v.reshape(math.prod(v.shape[:-1]), v.shape[-1]) if isinstance(v, tw.Array) else v for v in views]
+    return views
+
+
+def _launch(
+    a: tw.Array, b: list[tw.Array], extras: list[Any], outs: list[tw.Array], epilogue: Epilogue | None, tf32: bool
+) -> None:
+    *batch, m, n = outs[0].shape
+    batched = [operand.broadcast_to((*batch, *operand.shape[-2:])) for operand in (a, *b)]
+    operands, axes = zip(*(epilogues.without_repeats(operand, keep_last=2) for operand in batched), strict=True)
+    narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
+    device = tw.device_of(outs[0])
+    schedule = matmul_schedule.choose(math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device)
+    matmul_kernel.options(**schedule.options)(
+        operands[0],
+        operands[1:],
+        narrowed,
+        tuple(outs),
+        epilogue,
+        a_batch_axes=axes[0][:-2],
+        b_batch_axes=tuple(each[:-2] for each in axes[1:]),
+        extra_axes=extra_axes,
+        tile=(schedule.rows, schedule.columns, schedule.depth),
+        promote=schedule.promote,
+        tf32=tf32,
+    )
