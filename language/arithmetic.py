@@ -8,7 +8,7 @@ from mlir.dialects import arith
 from tilewright.core.dtypes import DTYPES, DType, bool_, float32
 from tilewright.dialect.attributes import integer
 from tilewright.language import casts, shapes
-from tilewright.language.builder import fail
+from tilewright.language.builder import builder, fail
 from tilewright.language.promotion import arithmetic_dtype, common_dtype
 from tilewright.language.tile import Operand, Tile, apply, operand
 
@@ -26,7 +26,8 @@ _PREDICATES = {
 
 def fastmath(flag: str, dtype: DType) -> dict[str, ir.Attribute]:
     """The attribute that lets an op fuse (`contract`) or be approximate (`afn`). Only f32 ops take these liberties."""
-    return {"fastmath": ir.Attribute.parse(f"#arith.fastmath<{flag}>")} if dtype == float32 else {}
+    context = builder().module.context
+    return {"fastmath": ir.Attribute.parse(f"#arith.fastmath<{flag}>", context)} if dtype == float32 else {}
 
 
 def result_dtype(*values: object, wraps: bool = False) -> DType:

@@ -117,7 +117,8 @@ def _slots(template: Template, value: Any = None) -> Iterator[tuple[Slot, Any]]:
         yield template, value
     elif isinstance(template, Group):
         for member, key in zip(template.members, template.keys, strict=True):
-            yield from _slots(member, None if value is None else value[key])
+            if not isinstance(member, Fixed):
+                yield from _slots(member, None if value is None else value[key])
 
 
 def types_of(template: Template) -> list[ir.Type]:
