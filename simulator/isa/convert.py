@@ -21,6 +21,8 @@ def convert(instruction: Instruction) -> Step:
         function = _saturating(result, source) if instruction.take("sat") else lambda a: a.astype(TYPES[result])
         return elementwise(instruction, function, result, source)
     flushes = bool(instruction.take("ftz"))
+    if (result, source) == ("f32", "bf16") and not flushes and not instruction.modifiers:
+        return elementwise(instruction, lambda a: a.astype(np.uint32) << 16, "b32", source)  # even a NaN keeps its bits
     decode = _integer_value if source in _INTEGERS else _float_value(source, flushes)
     if result in _INTEGERS:
         encode = _to_integer(instruction, result, source)
