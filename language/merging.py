@@ -4,6 +4,7 @@ A template describes a Python value whose run-time parts flow through an `scf` o
 the `Group`s and beside the `Fixed` values that are the same on every path.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -49,16 +50,30 @@ class Mismatch(Exception):
 
     def __init__(self, first: str, second: object) -> None:
         self.first, self.second = first, describe(second)
-        self.help = "make the two agree, with `.to`, `tw.zeros` or `tw.broadcast_to`"
-        if isinstance(second, Traced) and not isinstance(second, Tile):
+        if isinstance(second, (Tile, *_NUMBERS)):
+            self.help = "make the two agree, with `.to`, `tw.zeros` or `tw.broadcast_to`"
+        elif isinstance(second, Traced):
             self.help = "views and buffers cannot be chosen at run time; choose an offset or an index, or load first"
+        else:
+            self.help = "only tiles and numbers can vary at run time, alone or in tuples, lists, dicts and dataclasses"
 
 
-def _keys(value: object) -> tuple[Any, ...] | None:
+def _members(value: Any) -> dict[Any, Any] | None:
+    """The parts of a value that `rebuild` can put together again."""
     if type(value) is dict:
-        return tuple(value)
-    is_sequence = type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make"))
-    return tuple(range(len(value))) if is_sequence else None  # type: ignore[arg-type]
+        return value
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return dict(enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | DType) and not callable(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def _joint_dtype(*values: Any) -> DType:
+    """The dtype that covers slots, tiles and numbers."""
+    operands = [value if isinstance(value, Slot) else operand(value) for value in values]
+    dtypes = [value.dtype for value in operands if isinstance(value, Slot | Tile)]
+    return common_dtype(dtypes, [value for value in operands if not isinstance(value, Slot | Tile)])
 
 
 def template_of(value: Any, numbers: bool = False) -> Template:
@@ -66,59 +81,56 @@ def template_of(value: Any, numbers: bool = False) -> Template:
     if isinstance(value, Tile):
         return Slot(value.dtype, value.shape)
     if numbers and isinstance(value, _NUMBERS):
-        return Slot(common_dtype([], [operand(value)]), (), loose=True)  # type: ignore[list-item]
-    keys = _keys(value) or ()
-    members = tuple(template_of(value[key], numbers) for key in keys)
-    return Fixed(value) if all(isinstance(m, Fixed) for m in members) else Group(type(value), keys, members)
+        return Slot(_joint_dtype(value), (), loose=True)
+    members = {key: template_of(member, numbers) for key, member in (_members(value) or {}).items()}
+    if all(isinstance(member, Fixed) for member in members.values()):
+        return Fixed(value)
+    return Group(type(value), tuple(members), tuple(members.values()))
 
 
 def unify(template: Template, value: Any) -> Template:
     """The least general template that covers both."""
     if isinstance(template, Fixed):
-        old = template.value
-        if old is value or (
-            type(old) is type(value) and isinstance(old, (*_NUMBERS, str)) and repr(old) == repr(value)
-        ):
-            return template
-        if isinstance(old, _NUMBERS) and isinstance(value, (Tile, *_NUMBERS)):
-            return _unify_number(old, value)
-        keys = _keys(old)
-        if keys is None:
-            raise Mismatch(describe(old), value)
-        group = Group(type(old), keys, tuple(Fixed(old[key]) for key in keys))
-        merged = unify(group, value)
-        return template if merged == group else merged
-    if isinstance(template, Group):
-        if (type(value), _keys(value)) != (template.kind, template.keys):
-            raise Mismatch(f"a {template.kind.__name__} of {len(template.keys)}", value)
-        members = zip(template.members, template.keys, strict=True)
-        return Group(template.kind, template.keys, tuple(unify(member, value[key]) for member, key in members))
+        return _unify_fixed(template, value)
+    if isinstance(template, Slot):
+        return _unify_slot(template, value)
+    members = _members(value) or {}
+    if (type(value), tuple(members)) != (template.kind, template.keys):
+        raise Mismatch(f"a {template.kind.__name__} of {len(template.keys)}", value)
+    return Group(template.kind, template.keys, tuple(map(unify, template.members, members.values())))
+
+
+def _unify_fixed(template: Fixed, value: Any) -> Template:
+    old = template.value
+    if old is value or (type(old) is type(value) and isinstance(old, (*_NUMBERS, str)) and repr(old) == repr(value)):
+        return template
+    if isinstance(old, _NUMBERS) and isinstance(value, (Tile, *_NUMBERS)):
+        return Slot(_joint_dtype(old, value), value.shape if isinstance(value, Tile) else (), loose=True)
+    members = _members(old)
+    if members is None:
+        raise Mismatch(describe(old), value)
+    group = Group(type(old), tuple(members), tuple(map(Fixed, members.values())))
+    merged = unify(group, value)
+    return template if merged == group else merged
+
+
+def _unify_slot(slot: Slot, value: Any) -> Slot:
     if isinstance(value, (Tile, *_NUMBERS)):
-        given = operand(value)
-        if isinstance(given, Tile):
-            dtype, shape = common_dtype([template.dtype, given.dtype], []), given.shape or template.shape
-            exact = (given.dtype, given.shape) == (template.dtype, template.shape)
-        else:
-            dtype, shape = common_dtype([template.dtype], [given]), template.shape
-            exact = dtype == template.dtype
-        if exact or not shape or (template.loose and not template.shape):
-            return Slot(dtype, shape, template.loose)
-    raise Mismatch(describe_type(template.dtype, template.shape), value)
-
-
-def _unify_number(number: Any, value: Any) -> Slot:
-    if isinstance(value, Tile):
-        return Slot(common_dtype([value.dtype], [operand(number)]), value.shape, loose=True)  # type: ignore[list-item]
-    return Slot(common_dtype([], [operand(number), operand(value)]), (), loose=True)  # type: ignore[list-item]
+        dtype = _joint_dtype(slot, value)
+        given = (value.dtype, value.shape) if isinstance(value, Tile) else (dtype, slot.shape)
+        shape = given[1] or slot.shape
+        if given == (slot.dtype, slot.shape) or not shape or (slot.loose and not slot.shape):
+            return Slot(dtype, shape, slot.loose)
+    raise Mismatch(describe_type(slot.dtype, slot.shape), value)
 
 
 def _slots(template: Template, value: Any = None) -> Iterator[tuple[Slot, Any]]:
     if isinstance(template, Slot):
         yield template, value
     elif isinstance(template, Group):
+        parts = _members(value) or {}
         for member, key in zip(template.members, template.keys, strict=True):
-            if not isinstance(member, Fixed):
-                yield from _slots(member, None if value is None else value[key])
+            yield from _slots(member, parts.get(key))
 
 
 def types_of(template: Template) -> list[ir.Type]:
@@ -138,4 +150,9 @@ def rebuild(template: Template, values: Iterator[ir.Value]) -> Any:
     members = [rebuild(member, values) for member in template.members]
     if template.kind is dict:
         return dict(zip(template.keys, members, strict=True))
-    return getattr(template.kind, "_make", template.kind)(members)
+    if issubclass(template.kind, tuple | list):
+        return getattr(template.kind, "_make", template.kind)(members)
+    instance: object = object.__new__(template.kind)
+    for name, member in zip(template.keys, members, strict=True):
+        object.__setattr__(instance, name, member)
+    return instance

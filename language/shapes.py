@@ -52,6 +52,8 @@ def zeros_like(x: Tile, dtype: DType | None = None) -> Tile:
 def arange(start: int, stop: int | None = None, step: int = 1, dtype: DType | None = None) -> Tile:
     """The integers of `range(start, stop, step)`, whose arguments are constants, as int32 unless they need more."""
     refuse_if_elementwise("arange")
+    if isinstance(start, Tile):
+        fail("the arguments of arange must be constants", help="add a run-time start: `start + tw.arange(count)`")
     bounds = (0, start, step) if stop is None else (start, stop, step)
     numbers = range(*(constant_int(bound, "an argument of arange") for bound in bounds))
     if not numbers:

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import tilewright
 from tilewright import core, dialect
 from tilewright.core.errors import SourceSpan
 
@@ -56,6 +57,8 @@ def _span_in(file: str, text: str, line: int, start: int, end: int | None) -> So
 @functools.lru_cache(maxsize=1024)
 def is_library(file: str) -> bool:
     """Whether a file belongs to Python, to this compiler or to a library that it uses, and so not to the author."""
+    if os.path.dirname(file) in tilewright.__path__:
+        return True
     installed = f"site-packages{os.sep}" in file or f"dist-packages{os.sep}" in file
     if installed and any(f"-packages{folder}" in file for folder in _LIBRARY_FOLDERS):
         return True
@@ -170,9 +173,12 @@ def own_nodes(*roots: ast.AST, barriers: tuple[type, ...] = ()) -> Iterator[ast.
 @functools.lru_cache(maxsize=4096)
 def assigned_names(*roots: ast.AST) -> tuple[str, ...]:
     """The names that the statements bind or delete, in order."""
-    names = []
-    for node in own_nodes(*roots, barriers=(ast.comprehension,)):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+    names: list[str] = []
+    private: set[ast.AST] = set()
+    for node in own_nodes(*roots):
+        if isinstance(node, ast.comprehension):
+            private.update(ast.walk(node.target))
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) and node not in private:
             names.append(node.id)
         elif isinstance(node, ast.FunctionDef):
             names.append(node.name)

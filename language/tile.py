@@ -201,6 +201,8 @@ def operand(value: object) -> Operand:
     hint = "pass arrays to the kernel as arguments" if hasattr(value, "__array__") else None
     if isinstance(value, Traced):
         hint = "read a tile from it with `.load(offsets, shape)`"
+    if isinstance(value, tuple) and len(value) == 1:
+        hint = "unpack it, as in `for (i,) in tw.tiles(...)`"
     fail(f"expected a tile or a number, not {describe(value)}", help=hint)
 
 

@@ -1,6 +1,7 @@
 """Traced control flow gives what Python gives for the same function."""
 
 import collections
+import dataclasses
 import itertools
 
 import numpy as np
@@ -9,6 +10,12 @@ import pytest
 import tilewright as tw
 
 Pair = collections.namedtuple("Pair", "low high")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    name: str
+    count: int
 
 
 def ranges(a, b):
@@ -28,11 +35,11 @@ def ranges(a, b):
 
 
 def tuples_are_carried(a, b):
-    pair, state = Pair(0, 1), {"odd": 0}
+    pair, state = Pair(0, 1), {"odd": Tally("odd", 0)}
     for i in range(abs(a) + abs(b)):
         pair = Pair(pair.high, pair.low + pair.high)
-        state = {"odd": state["odd"] + i % 2}
-    return pair.low * 100 + state["odd"]
+        state = {"odd": Tally("odd", state["odd"].count + i % 2)}
+    return pair.low * 100 + state["odd"].count
 
 
 def while_loops(a, b):
@@ -82,8 +89,8 @@ def closures(a, b):
     def scaled(x, *rest, by=a):
         return x * by + sum(rest)
 
-    weights = [k + 1 for k in range(4) if k != 2]
-    total = 0
+    weights = [k + 1 for k in range(4) if (last := k) != 2]
+    total = last
     for k in range(3):
         total += scaled(weights[k], b, k)
     return total + tw.cdiv(a, 3) + divmod(b, -4)[1]
