@@ -11,7 +11,7 @@ from tilewright.core.dtypes import DType, uint8
 from tilewright.core.errors import CheckError
 from tilewright.core.launch import Argument
 from tilewright.runtime import transfer
-from tilewright.runtime.array import Array, addressed, byte_range, view_key
+from tilewright.runtime.array import Array, addressed, byte_range
 from tilewright.runtime.devices import place_of
 from tilewright.runtime.executable import Call
 from tilewright.runtime.gpu import Gpu
@@ -74,12 +74,12 @@ class _Guarded:
 
 
 def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, atol: float | None) -> None:
-    """Raises CheckError unless the call does what `reference` says. If it does, the caller's outputs get the results."""
+    """Raises CheckError unless the call does what `reference` says. If it does, its outputs get the results."""
     arguments, tensors = call.executable._binary.launch.arguments, call.tensors()
     check_outputs(arguments, tensors)
     if not any(argument.written for argument in arguments):
         raise CheckError(f"{call.executable.name} writes no tensor, so there is nothing to check")
-    copies = _guard(arguments, tensors)
+    copies = _guard(call)
     distinct = list({id(copy): copy for copy in copies}.values())
 
     host_values = call.with_tensors([copy.copy for copy in copies]).values
@@ -103,12 +103,11 @@ def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, at
         transfer.assign(copy.original, addressed(copy.inside(storages[id(copy)])))
 
 
-def _guard(arguments: Sequence[Argument], tensors: Sequence[tuple[str, Array, int]]) -> list[_Guarded]:
+def _guard(call: Call) -> list[_Guarded]:
     made: dict[object, _Guarded] = {}
     copies = []
-    for name, array, position in tensors:
-        argument = arguments[position]
-        key = position if argument.same_as is None else argument.same_as, view_key(array)
+    for (name, array, position), key in zip(call.tensors(), call.identities(), strict=True):
+        argument = call.executable._binary.launch.arguments[position]
         if key not in made:
             strides = transfer.stand_in_strides(array, argument)
             made[key] = _Guarded(name, array, *transfer.placed_like(array, strides, None, _GUARD_BYTES))
@@ -128,13 +127,13 @@ def _reference_arguments(given: Sequence[Any], values: Iterator[Any]) -> Iterato
     for item in given:
         if isinstance(item, tuple):
             members = list(_reference_arguments(item, values))
-            yield type(item)(*members) if hasattr(item, "_fields") else tuple(members)
+            yield getattr(item, "_make", tuple)(members)
         elif isinstance(item, list):
             yield [_widened(member) for member in next(values)]
         elif is_scalar(item):
             yield next(values).item()
         else:
-            yield _widened(next(values)) if is_tensor(item) and not isinstance(item, type) else item
+            yield _widened(next(values)) if is_tensor(item) else item
 
 
 def _widened(array: Array) -> NDArray[Any]:

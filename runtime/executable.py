@@ -29,7 +29,7 @@ class Executable:
 
 @dataclass(frozen=True)
 class Call:
-    """A kernel with values that meet its assumptions. `given` holds the run-time arguments as the caller nested them."""
+    """A kernel with values that meet its assumptions. `given` holds them as the caller nested them."""
 
     executable: Executable
     values: Sequence[Value]
@@ -38,6 +38,11 @@ class Call:
 
     def tensors(self) -> list[tuple[str, Array, int]]:
         return list(named_tensors(self.executable._binary.launch.arguments, self.values))
+
+    def identities(self) -> list[object]:
+        """For each tensor, a key that it shares with just those that the kernel knows to be the same view."""
+        roots = [p if a.same_as is None else a.same_as for p, a in enumerate(self.executable._binary.launch.arguments)]
+        return [(roots[position], view_key(array)) for _, array, position in self.tensors()]
 
     def with_tensors(self, tensors: Sequence[Array]) -> "Call":
         """The same call on stand-ins for its tensors."""
@@ -67,9 +72,8 @@ class Call:
         stand_ins: dict[object, Array] = {}
         outputs: dict[object, Array] = {}
         arrays = []
-        for _, array, position in tensors:
+        for (_, array, position), key in zip(tensors, self.identities(), strict=True):
             argument = arguments[position]
-            key = position if argument.same_as is None else argument.same_as, view_key(array)
             if key not in stand_ins:
                 stand_ins[key] = array if array.gpu is not None else transfer.stage(array, argument, gpu.index)
             if argument.written and array.gpu is None:

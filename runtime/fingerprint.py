@@ -45,7 +45,7 @@ class _Walk:
         self._seen: dict[int, tuple[int, object]] = {}
 
     def key(self, value: Any) -> Hashable:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _ATOMS:
             return kind, value
         if kind is float:

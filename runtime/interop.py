@@ -24,15 +24,14 @@ _dtype_of = functools.cache(as_dtype)
 
 
 def is_tensor(value: object) -> bool:
-    kind = type(value)
-    return hasattr(kind, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return not isinstance(value, type) and (hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"))
 
 
 def as_array(tensor: object, name: str = "the tensor") -> Array:
     """A view of any kind of tensor, with no copy. `name` is what an error calls it."""
     if isinstance(tensor, Array):
         return tensor
-    if isinstance(tensor, type) or not is_tensor(tensor):
+    if not is_tensor(tensor):
         raise TypeError(
             f"{name} must be a tensor (NumPy, PyTorch, DLPack or the CUDA array interface), not {type(tensor).__name__}"
         )

@@ -75,7 +75,7 @@ def _report(fields: dict[str, Any]) -> Report:
     def located(entry: dict[str, Any]) -> dict[str, Any]:
         return entry | {"span": entry["span"] and SourceSpan(**entry["span"])}
 
-    nested = {
+    nested: dict[str, Any] = {
         "remarks": tuple(Note(**located(note)) for note in fields["remarks"]),
         "buffers": tuple(PlacedBuffer(**located(buffer)) for buffer in fields["buffers"]),
         "tmem_regions": tuple(fields["tmem_regions"]),

@@ -35,7 +35,7 @@ def check_outputs(arguments: Sequence[Argument], tensors: Sequence[tuple[str, Ar
             raise ValueError(
                 f"{name} is written, but its elements share memory (shape {array.shape}, strides {array.strides})"
             )
-        if argument.written and array.readonly:
+        if array.readonly and (argument.written or argument.same_as in written):
             raise ValueError(f"{name} is written by the kernel, but it is read-only")
         if argument.same_as is None:
             ranges.append((*byte_range(array), name, array, position in written))

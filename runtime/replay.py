@@ -41,7 +41,7 @@ class _NotReplayable(Exception):
 
 def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], addresses: list[int]) -> None:
     for value in values:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _torch_types:
             learning = value.requires_grad and sys.modules["torch"].is_grad_enabled()
             key += (value.dtype, value.shape, value.stride(), value.get_device(), learning)

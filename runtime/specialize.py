@@ -181,7 +181,7 @@ def _conform_tensor(value: object, argument: Argument, name: str) -> Array:
     array = as_array(value, name)
     if array.dtype != argument.dtype or array.ndim != argument.rank:
         raise TypeError(
-            f"{name} is {array.ndim}-D {array.dtype}, but the kernel was compiled for {argument.rank}-D {argument.dtype}"
+            f"{name} is {array.ndim}-D {array.dtype}, but the kernel takes {argument.rank}-D {argument.dtype}"
         )
     layout, dense = _layout_of(array), argument.dense_axis
     if dense is not None and dense not in layout.dense:

@@ -40,7 +40,7 @@ def to_host(array: Array) -> NDArray[Any]:
     spoil_recording()
     if array.gpu is None:
         return addressed(array).copy()
-    return np.require(addressed(clone(array, None)), requirements="CW")
+    return np.require(addressed(clone(array, None)), requirements=["C", "W"])
 
 
 def assign(array: Array, values: NDArray[Any]) -> None:
@@ -49,7 +49,7 @@ def assign(array: Array, values: NDArray[Any]) -> None:
     if array.gpu is None:
         np.copyto(addressed(array), values, casting="unsafe")
     elif addressed(array).flags.c_contiguous:
-        copy_bytes(array, as_array(np.require(values, array.dtype.numpy, "CA")))
+        copy_bytes(array, as_array(np.require(values, array.dtype.numpy, ["C", "A"])))
     else:
         staged = clone(array, None)
         assign(staged, values)

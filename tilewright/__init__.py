@@ -3,30 +3,47 @@
 Names load on first use, so importing this package loads neither MLIR nor the CUDA bindings.
 """
 
+# ruff: noqa: F401  (the imports are for type checkers; `_HOMES` lists the same names)
+
 import importlib as _importlib
 import typing as _typing
 
 __version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
-    from tilewright.checking import check as check
-    from tilewright.compiled import Compiled as Compiled
-    from tilewright.compiled import load_kernel as load_kernel
-    from tilewright.core.dtypes import DType as DType
-    from tilewright.core.dtypes import as_dtype as as_dtype
-    from tilewright.kernel import Kernel as Kernel
-    from tilewright.kernel import jit as jit
+    from tilewright.checking import check
+    from tilewright.compiled import Compiled, load_kernel
+    from tilewright.core.dtypes import (
+        DType,
+        as_dtype,
+        bfloat16,
+        bool_,
+        float8_e4m3fn,
+        float8_e5m2,
+        float16,
+        float32,
+        float64,
+        int8,
+        int16,
+        int32,
+        int64,
+        uint8,
+        uint16,
+        uint32,
+        uint64,
+    )
+    from tilewright.core.errors import CheckError, CompileError, Error, HazardError, LaunchError
+    from tilewright.kernel import Kernel, jit, result_dtypes
     from tilewright.language import *  # noqa: F403
-    from tilewright.runtime.array import Array as Array
-    from tilewright.runtime.devices import Device as Device
-    from tilewright.runtime.devices import simulate as simulate
-    from tilewright.runtime.interop import as_array as as_array
-    from tilewright.runtime.interop import device_of as device_of
-    from tilewright.runtime.interop import empty as empty
-    from tilewright.runtime.replay import launcher as launcher
-    from tilewright.runtime.specialize import spec as spec
-    from tilewright.runtime.transfer import to_device as to_device
+    from tilewright.runtime.array import Array
+    from tilewright.runtime.devices import Device, simulate
+    from tilewright.runtime.interop import as_array, device_of, empty
+    from tilewright.runtime.replay import launcher
+    from tilewright.runtime.specialize import spec
+    from tilewright.runtime.transfer import to_device
+    from tilewright.tuning import autotune
 
+# The language's own names are those of `tilewright.language.__all__`.
 _HOMES = {
     name: module
     for module, names in {
@@ -35,13 +52,14 @@ _HOMES = {
         "core.dtypes": "DType as_dtype bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
         "float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64",
         "core.errors": "Error CompileError LaunchError HazardError CheckError",
-        "kernel": "Kernel jit",
+        "kernel": "Kernel jit result_dtypes",
         "runtime.array": "Array",
         "runtime.devices": "Device simulate",
         "runtime.interop": "as_array device_of empty",
         "runtime.replay": "launcher",
         "runtime.specialize": "spec",
         "runtime.transfer": "to_device",
+        "tuning": "autotune",
     }.items()
     for name in names.split()
 }

@@ -135,13 +135,22 @@ _in_memory: BoundedCache[Hashable, Compiled] = BoundedCache(1024)
 def compile_cached(text: str, target: Target | None, source_name: str = "-") -> Compiled:
     """Compiles IR text, unless this process or the disk cache has it already."""
     key = cache_key(text, target, source_name)
+    if compiled := find_compiled(key):
+        return compiled
+    from tilewright.pipelines import compile_text
+
+    return keep_compiled(key, compile_text(text, target, source_name))
+
+
+def find_compiled(key: str) -> Compiled | None:
     if compiled := _in_memory.get(key):
         return compiled
-    if (binary := cache.load(key)) is None:
-        from tilewright.pipelines import compile_text
+    binary = cache.load(key)
+    return None if binary is None else _in_memory.put(key, Compiled(binary))
 
-        binary = compile_text(text, target, source_name)
-        cache.store(key, binary)
+
+def keep_compiled(key: str, binary: Binary) -> Compiled:
+    cache.store(key, binary)
     return _in_memory.put(key, Compiled(binary))
 
 
@@ -160,13 +169,12 @@ def load_kernel(path: str | os.PathLike[str], target: str | Target | None = None
         if chosen and chosen.name != compiled.target:
             raise ValueError(f"{path} was compiled for {compiled.target}, not {chosen}")
         return compiled
+    from tilewright.pipelines.reading import decode
+
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text") from None
-    if chosen is None and not re.search(r'^(?:(?!//).)*\btw\.target"?\s*=', text, re.MULTILINE):
-        chosen = target_for([])
-    try:
+        text = decode(path.read_bytes(), str(path))
+        if chosen is None and not re.search(r'^(?:(?!//).)*\btw\.target"?\s*=', text, re.MULTILINE):
+            chosen = target_for([])
         return compile_cached(text, chosen, str(path))
     except CompileError as error:
         hide_our_frames(error)

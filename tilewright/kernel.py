@@ -1,17 +1,19 @@
 """`tw.jit`: a Python function as a kernel, compiled for each kind of arguments that it meets."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any, cast, overload
 
+from tilewright import language
 from tilewright.compiled import Compiled, compile_cached
+from tilewright.core.dtypes import DType
 from tilewright.core.errors import CompileError
 from tilewright.core.schedule import Options
 from tilewright.core.targets import Target, as_target
-from tilewright.runtime.array import Array
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import place_of, target_for
 from tilewright.runtime.executable import Call
@@ -24,6 +26,15 @@ from tilewright.runtime.tracebacks import hide_our_frames
 from tilewright.signature import Bound, Signature
 
 _tracing = ContextVar("tracing", default=False)
+
+
+@contextlib.contextmanager
+def _traced() -> Iterator[None]:
+    token = _tracing.set(True)
+    try:
+        yield
+    finally:
+        _tracing.reset(token)
 
 
 class _Source:
@@ -45,13 +56,8 @@ class _Source:
         return self._state
 
     def trace(self, bound: Bound, options: Options) -> str:
-        from tilewright.language import trace
-
-        token = _tracing.set(True)
-        try:
-            return str(trace(self.function, bound.for_tracing(), options))
-        finally:
-            _tracing.reset(token)
+        with _traced():
+            return language.trace(self.function, bound.for_tracing(), options)
 
     def compile(self, bound: Bound, options: Options, target: Target) -> Compiled:
         key = self.state()[0], bound.key(), options, target.name
@@ -106,7 +112,7 @@ class Kernel:
             if "target" in self._source.signature.names[len(args) :]:
                 raise TypeError(f"{self.__name__} has a parameter called target: pass it to compile() by position")
             bound = self._source.signature.bind(args, constants)
-            chosen = target_for(_tensors(bound)) if target is None else as_target(target)
+            chosen = target_for(bound.tensors()) if target is None else as_target(target)
             return self._source.compile(bound, self._options, chosen)
         except CompileError as error:
             hide_our_frames(error)
@@ -117,7 +123,7 @@ class Kernel:
         for name, value in zip(bound.names, bound.values, strict=True):
             if value is None:
                 raise TypeError(f"{name} is a tw.spec, which serves only for compile(); a launch needs a tensor")
-        return bound, place_of(_tensors(bound)).target
+        return bound, place_of(bound.tensors()).target
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         bound, target = self._bind(args, kwargs)
@@ -133,13 +139,24 @@ class Kernel:
         self._prepare(args, kwargs).run()
 
 
-def _tensors(bound: Bound) -> list[tuple[str, Array]]:
-    return [
-        (name, tensor)
-        for name, value in zip(bound.names, bound.values, strict=True)
-        for tensor in (value if isinstance(value, list) else [value])
-        if isinstance(tensor, Array)
-    ]
+_result_dtypes: BoundedCache[Hashable, DType | tuple[DType, ...]] = BoundedCache(1024)
+
+
+def result_dtypes(function: Callable[..., Any], *dtypes: DType | None) -> DType | tuple[DType, ...]:
+    """The dtype of what an elementwise `function` gives for tiles of `dtypes`, or a tuple of them.
+
+    This is for host functions. A None among the dtypes is passed on as it is.
+    """
+    active = recording.get()
+    key = fingerprint(function, active.guards if active and not active.is_keyed(function) else None), dtypes
+    try:
+        if (found := _result_dtypes.get(key)) is None:
+            with _traced():
+                found = _result_dtypes.put(key, language.result_dtypes(function, *dtypes))
+        return found
+    except CompileError as error:
+        hide_our_frames(error)
+        raise
 
 
 OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))

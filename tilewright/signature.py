@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.core.dtypes import DType, as_dtype
 from tilewright.core.launch import Argument
+from tilewright.runtime.array import Array
 from tilewright.runtime.fingerprint import fingerprint
 from tilewright.runtime.interop import is_tensor
 from tilewright.runtime.specialize import Facts, Spec, Value, describe, is_scalar, same_views
@@ -32,6 +33,14 @@ class Bound:
     def key(self) -> Hashable:
         """Equal for calls that one compiled kernel serves."""
         return *self._shape, *self.facts, *same_views(self.values)
+
+    def tensors(self) -> list[tuple[str, Array]]:
+        return [
+            (name, tensor)
+            for name, value in zip(self.names, self.values, strict=True)
+            for tensor in (value if isinstance(value, list) else [value])
+            if isinstance(tensor, Array)
+        ]
 
     def for_tracing(self) -> dict[str, object]:
         described = zip(self.names, self.facts, same_views(self.values), strict=True)
@@ -77,7 +86,7 @@ class Signature:
         bound = Bound()
         for name, value in self.by_name(args, kwargs).items():
             if name in self._constexpr:
-                if isinstance(value, Spec) or (is_tensor(value) and not isinstance(value, type)):
+                if isinstance(value, Spec) or is_tensor(value):
                     raise TypeError(f"{name} is a tw.constexpr, so it cannot be a tensor")
                 bound._trees[name] = bound._constant(value.item() if isinstance(value, np.number | np.bool_) else value)
             else:
@@ -104,7 +113,7 @@ class Signature:
 
 
 def is_run_time(value: object) -> bool:
-    return isinstance(value, list | Spec) or is_scalar(value) or (is_tensor(value) and not isinstance(value, type))
+    return isinstance(value, list | Spec) or is_scalar(value) or is_tensor(value)
 
 
 def is_constant(value: object) -> bool:
@@ -124,7 +133,7 @@ def _is_constexpr(annotation: object) -> bool:
 
 
 def _like(model: Any, members: list[object]) -> object:
-    return type(model)(*members) if hasattr(model, "_fields") else tuple(members)
+    return getattr(model, "_make", tuple)(members)
 
 
 def _filled(tree: object, arguments: Iterator[Argument]) -> object:

@@ -1,0 +1,1 @@
+"""Benchmarks beside peers. Run `python -m bench --help` from the repository's root."""

@@ -1,0 +1,5 @@
+"""One file for each suite, found by its name.
+
+A suite has a docstring, which becomes its table's caption, and `CASES`: a dict from each case's label to a function
+that builds its `bench.method.Contest`.
+"""

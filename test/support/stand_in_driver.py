@@ -1,0 +1,272 @@
+"""A pytest plugin that stands in for libcuda, with the simulator as its GPU: `pytest -p support.stand_in_driver`.
+
+The real CUDA bindings load it, so it sees the bytes that a driver would. It refuses what the driver's manual
+forbids: a call without a context, a launch in the wrong one, too much shared memory, and unsafe calls during
+capture. It says nothing of how a real GPU behaves, and every stream is synchronous.
+"""
+
+import ctypes
+import itertools
+import re
+import subprocess
+import tempfile
+import threading
+import time
+import traceback
+from ctypes import c_float, c_int, c_uint, c_uint64
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from tilewright.core.dtypes import DTYPES
+from tilewright.simulator import TensorMap, run_ptx
+
+SHIM = """
+void *(*lookup)(const char *);
+int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
+  *function = lookup(name);
+  return 0;
+}
+"""
+SMS, CONTEXT, RELAXED = 3, 0xC0, 2
+INVALID_VALUE, INVALID_CONTEXT, LAUNCH_FAILED, CAPTURE_UNSUPPORTED = 1, 201, 719, 900
+MAP_TYPES = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64", "bfloat16"]
+
+binaries, allocations, functions, captures, graphs, objects, times, launches = {}, {}, {}, {}, {}, {}, {}, []
+handles = itertools.count(0x1000, 0x10)
+
+
+class ThreadState(threading.local):
+    def __init__(self):
+        self.contexts, self.mode = [], 0
+
+
+thread = ThreadState()
+
+
+class Refused(Exception):
+    pass
+
+
+class Config(ctypes.Structure):
+    _fields_ = (
+        *(("grid", c_uint * 3), ("block", c_uint * 3), ("shared", c_uint)),
+        *(("stream", c_uint64), ("attributes", c_uint64), ("count", c_uint)),
+    )
+
+    def attribute(self, wanted):
+        words = ((c_uint * 3).from_address(self.attributes + 72 * index) for index in range(self.count & 0xFF))
+        return next((value for kind, _, value in words if kind == wanted), None)
+
+
+def put(address, value, kind=c_uint64):
+    if address:
+        kind.from_address(address).value = value
+
+
+def require(condition, status=INVALID_VALUE):
+    if not condition:
+        raise Refused(status)
+
+
+def i32(value):
+    return c_int(value).value
+
+
+def setup_call(stream=None):
+    """A call that cannot be captured, and that a capture elsewhere forbids unless this thread's mode is relaxed."""
+    require(thread.contexts, INVALID_CONTEXT)
+    require(stream not in captures and (not captures or thread.mode == RELAXED), CAPTURE_UNSUPPORTED)
+
+
+def enqueue(stream, work):
+    require(thread.contexts, INVALID_CONTEXT)
+    graphs[captures[stream]].work.append(work) if stream in captures else work()
+
+
+def allocate(out, size, stream=None):
+    setup_call(stream)
+    storage = np.full(size + 256, 0xEE, np.uint8)
+    start = -storage.ctypes.data % 256
+    allocations[storage.ctypes.data + start] = storage[start : start + size]
+    put(out, storage.ctypes.data + start)
+
+
+def free(address, stream):
+    setup_call(stream)
+    allocations.pop(address)[:] = 0xEE
+
+
+def load_module(out, image):
+    setup_call()
+    binary = next(b for cubin, b in binaries.items() if ctypes.cast(cubin, ctypes.c_void_p).value == image)
+    functions[handle := next(handles)] = SimpleNamespace(binary=binary, shared_limit=48 << 10)
+    put(out, handle)
+
+
+def set_function_attribute(function, attribute, value):
+    require(i32(attribute) == 8 and i32(value) <= 232_448)
+    functions[function].shared_limit = i32(value)
+
+
+def encode_map(out, dtype, rank, address, extents, strides, box, steps, interleave, swizzle):
+    require(thread.contexts, INVALID_CONTEXT)
+    require(out % 64 == 0 and strides and i32(interleave) == 0)
+    rank, dtype = i32(rank), DTYPES[MAP_TYPES[i32(dtype)]]
+    shape, strides = (c_uint64 * rank).from_address(extents), (c_uint64 * (rank - 1)).from_address(strides)
+    interface = {"data": (address, False), "typestr": f"<u{dtype.itemsize}", "version": 3}
+    interface |= {"shape": tuple(shape)[::-1], "strides": (dtype.itemsize, *strides)[::-1]}
+    array = np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
+    described = TensorMap(array, (c_uint * rank).from_address(box)[::-1], (0, 32, 64, 128)[i32(swizzle)])
+    ctypes.memmove(out, described.to_bytes(), 128)
+
+
+def launch(config, function, parameters):
+    config, loaded = Config.from_address(config), functions[function]
+    require(config.shared <= loaded.shared_limit and min(config.grid) > 0)
+    ptx = loaded.binary.ptx
+    declared = re.findall(r"\.param [^,)]*?\.[a-z](\d+) [^,)\[]*(?:\[(\d+)\])?", re.search(r"\.entry [^{]*", ptx)[0])
+    pointers = (c_uint64 * len(declared)).from_address(parameters)
+    args = [
+        ctypes.string_at(at, int(bits) // 8 * int(n or 1)) for at, (bits, n) in zip(pointers, declared, strict=True)
+    ]
+    shape = {"grid": tuple(config.grid), "block": tuple(config.block), "cluster": config.attribute(4) or 1}
+    shape["shared_bytes"] = config.shared
+    launches.append(SimpleNamespace(**shape, stream=config.stream, overlaps=bool(config.attribute(6))))
+    enqueue(config.stream, lambda: run_ptx(ptx, **shape, args=args, sms=SMS, reachable=list(allocations.values())))
+
+
+def exchange_mode(mode):
+    previous, thread.mode = thread.mode, c_int.from_address(mode).value
+    put(mode, previous, c_int)
+
+
+def begin_capture(stream):
+    captures[stream] = next(handles)
+    graphs[captures[stream]] = SimpleNamespace(work=[], objects=[], references=1)
+
+
+def instantiate(out, graph):
+    graphs[graph].references += 1
+    put(out, graph)
+
+
+def release_graph(graph):
+    graphs[graph].references -= 1
+    if not graphs[graph].references:
+        for pointer, destroy in graphs.pop(graph).objects:
+            ctypes.CFUNCTYPE(None, c_uint64)(destroy)(pointer)
+
+
+def create_object(out, pointer, destroy):
+    objects[handle := next(handles)] = pointer, destroy
+    put(out, handle)
+
+
+def capture_info(stream, status, number, graph, dependencies, edges, count):
+    put(status, stream in captures, c_int)
+    put(graph, captures.get(stream, 0))
+    put(count, 0)
+
+
+def copy(target, source, size, stream):
+    enqueue(stream, lambda: ctypes.memmove(target, source, size))
+
+
+def nothing():
+    pass
+
+
+ENTRY_POINTS = {
+    "cuInit": nothing,
+    "cuDriverGetVersion": lambda out: put(out, 13_020, c_int),
+    "cuGetErrorString": lambda status, out: put(out, ctypes.cast(b"refused", ctypes.c_void_p).value),
+    "cuDeviceGetCount": lambda out: put(out, 1, c_int),
+    "cuDeviceGet": lambda out, index: (require(i32(index) == 0), put(out, 0, c_int)),
+    "cuDeviceGetName": lambda out: ctypes.memmove(out, b"stand-in\0", 9),
+    "cuDeviceGetAttribute": lambda out, which: put(out, {16: SMS, 38: 4096, 75: 9, 76: 0}[i32(which)], c_int),
+    "cuDevicePrimaryCtxRetain": lambda out: put(out, CONTEXT),
+    "cuCtxPushCurrent": lambda context: thread.contexts.append(context),
+    "cuCtxPopCurrent": lambda out: put(out, thread.contexts.pop()),
+    "cuCtxGetCurrent": lambda out: put(out, thread.contexts[-1] if thread.contexts else 0),
+    "cuCtxGetDevice": lambda out: (require(thread.contexts, INVALID_CONTEXT), put(out, 0, c_int)),
+    "cuPointerGetAttribute": lambda out: put(out, 0, c_int),
+    "cuThreadExchangeStreamCaptureMode": exchange_mode,
+    "cuStreamCreate": lambda out: put(out, next(handles)),
+    "cuStreamSynchronize": lambda stream: setup_call(stream),
+    "cuStreamIsCapturing": lambda stream, out: put(out, stream in captures, c_int),
+    "cuStreamBeginCapture": begin_capture,
+    "cuStreamEndCapture": lambda stream, out: put(out, captures.pop(stream)),
+    "cuStreamGetCaptureInfo": capture_info,
+    "cuStreamWaitEvent": nothing,
+    "cuGraphInstantiateWithFlags": instantiate,
+    "cuGraphLaunch": lambda graph: [work() for work in graphs[graph].work],
+    "cuGraphDestroy": release_graph,
+    "cuGraphExecDestroy": release_graph,
+    "cuUserObjectCreate": create_object,
+    "cuGraphRetainUserObject": lambda graph, token: graphs[graph].objects.append(objects.pop(token)),
+    "cuEventCreate": lambda out: put(out, next(handles)),
+    "cuEventRecord": lambda event: times.update({event: time.perf_counter()}),
+    "cuEventElapsedTime": lambda out, start, end: put(out, 1e3 * (times[end] - times[start]), c_float),
+    "cuEventDestroy": nothing,
+    "cuMemPoolCreate": lambda out: put(out, next(handles)),
+    "cuMemPoolSetAttribute": nothing,
+    "cuMemAlloc": lambda out, size: allocate(out, size),
+    "cuMemAllocFromPoolAsync": lambda out, size, pool, stream: allocate(out, size, stream),
+    "cuMemFreeAsync": free,
+    "cuMemcpyAsync": copy,
+    "cuMemcpyHtoDAsync": copy,
+    "cuMemsetD8Async": lambda at, value, size, stream: enqueue(stream, lambda: ctypes.memset(at, value & 255, size)),
+    "cuModuleLoadData": load_module,
+    "cuModuleGetFunction": lambda out, module: put(out, module),
+    "cuFuncSetAttribute": set_function_attribute,
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda out: put(out, 1, c_int),
+    "cuOccupancyMaxActiveClusters": lambda out, _, config: put(
+        out, max(1, SMS // Config.from_address(config).attribute(4)), c_int
+    ),
+    "cuTensorMapEncodeTiled": encode_map,
+    "cuLaunchKernelEx": launch,
+}
+
+
+def as_c_function(function):
+    """Every argument that we read is an integer or a pointer, and C lets a callee ignore the later ones."""
+
+    def called(*args):
+        try:
+            function(*args)
+        except Refused as refusal:
+            return refusal.args[0]
+        except Exception:
+            traceback.print_exc()
+            return LAUNCH_FAILED
+        return 0
+
+    return ctypes.CFUNCTYPE(c_int, *[c_uint64] * function.__code__.co_argcount)(called)
+
+
+c_functions = {name.encode(): as_c_function(function) for name, function in ENTRY_POINTS.items()}
+
+
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
+def lookup(name):
+    return ctypes.cast(c_functions[name], ctypes.c_void_p).value if name in c_functions else None
+
+
+def pytest_configure():
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "libcuda.so.1")
+        command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c", "-", "-o", library]
+        subprocess.run(command, input=SHIM, text=True, check=True)
+        ctypes.c_void_p.in_dll(ctypes.CDLL(library), "lookup").value = ctypes.cast(lookup, ctypes.c_void_p).value
+
+    from tilewright.runtime.gpu import Gpu
+
+    load = Gpu.load
+
+    def noting_ptx(gpu, binary):
+        binaries.setdefault(binary.cubin, binary)
+        return load(gpu, binary)
+
+    Gpu.load = noting_ptx

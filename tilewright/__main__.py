@@ -1,0 +1,8 @@
+"""`python -m tilewright` is the `tilewright` command."""
+
+import sys
+
+from tilewright.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())
