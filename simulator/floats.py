@@ -42,7 +42,8 @@ class Format:
             return np.arange(256**self.carrier.itemsize).astype(self.carrier).view(self.dtype).astype(np.float32)
 
     def decode(self, bits: Array) -> Array:
-        return bits if self.carrier.kind == "f" else self._table.take(bits)
+        values: Array = bits if self.carrier.kind == "f" else self._table.take(bits)
+        return values
 
     def flush(self, values: Array) -> Array:
         return np.where(np.abs(values) < 2.0**self.min_exponent, values * 0, values)

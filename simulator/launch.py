@@ -170,4 +170,4 @@ class _Image:
             value = self.symbols[found[1]] + int(found[2] or 0)
         else:
             raise LaunchError(f"cannot read {text!r}, an initial value of {variable.name}")
-        return (value % 2**variable.bits).to_bytes(size, "little")
+        return (value % (1 << variable.bits)).to_bytes(size, "little")

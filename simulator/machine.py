@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tilewright.simulator.program import Program
 
 Dim3 = tuple[int, int, int]
+ACCESS_COST = 20  # in instructions
 CHANNELS = 256  # asynchronous agents for each block
 
 
@@ -58,6 +59,7 @@ class Machine:
 
     def tick(self) -> int:
         self.now += 1
+        self.idle += ACCESS_COST
         return self.now
 
     def complete_one(self) -> None:
@@ -75,7 +77,7 @@ class Cluster:
         self.grid: Dim3 = (machine.grid[0] // shape[0], machine.grid[1] // shape[1], machine.grid[2] // shape[2])
         self.index = unravel(number, self.grid)
         self.agents_per_block = math.prod(machine.block_shape) + CHANNELS
-        self.start = Clock(number, np.zeros((PLANES, size * self.agents_per_block), np.int32))
+        self.start = Clock(number, np.broadcast_to(np.int32(0), (PLANES, size * self.agents_per_block)))
         self.blocks = [Block(self, rank) for rank in range(size)]
 
 

@@ -125,9 +125,10 @@ class Region(Memory):
         self.is_global = not spans[0].is_constant
         self.base = self.low & -128  # so that an offset is aligned as its address is
         size = -(-(self.high - self.base) // 128) * 128
-        super().__init__(np.frombuffer((ctypes.c_uint8 * size).from_address(self.base), np.uint8))
+        super().__init__(np.asarray(memoryview((ctypes.c_uint8 * size).from_address(self.base))))
         if any(span.writable for span in spans):
             self.shadow = Shadow("global", size, self.name)
+        self.first_offsets: set[int] = set()  # of past accesses; a new one shows that the kernel is getting somewhere
 
     def name(self, offset: int) -> str:
         address = self.base + offset
@@ -175,6 +176,9 @@ class GlobalMemory:
         for region, chosen in shares:
             share = addresses if chosen is None else addresses[chosen]
             placed = access.at(share - region.base, width, chosen)
+            if (first := int(placed.starts[0])) not in region.first_offsets:
+                region.first_offsets.add(first)
+                access.block.machine.idle = 0
             if access.writes:
                 region.check_writable(placed, share, width)
             yield region, placed, chosen

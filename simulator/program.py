@@ -23,7 +23,6 @@ class Program:
         if len(kernels) != 1:
             raise LaunchError(f"the PTX should define one .entry, but defines {len(kernels)}")
         self.kernel = kernels[0]
-        self.target = module.target
         self.layout = Linker(module, self.kernel)
         self.instructions = self.layout.instructions
         self.flow = Flow(self.instructions)
@@ -72,7 +71,8 @@ def _masked(step: Step, guard: Reader) -> Step:
         if count == threads.count:
             return step(threads)
         if count:
-            step(threads.subset(active))
+            step(some := threads.subset(active))
+            threads.polled |= some.polled
         return None
 
     return run

@@ -30,6 +30,7 @@ class Via(Enum):
     """The path that an access takes, which decides the fences that it needs."""
 
     THREAD = auto()
+    READ_ONLY_CACHE = auto()  # ld.global.nc, which no barrier brings up to date
     COPY = auto()  # cp.async
     ASYNC_PROXY = auto()
     TMEM = auto()
@@ -69,8 +70,8 @@ class Access:
         return self.agents if self.channel is None else self.channel
 
     def describe(self, piece: int | None = None) -> str:
-        alone = piece is not None and not isinstance(self.agents, int)
-        return self.instruction.describe(self.block.name_threads(self.threads[[piece]] if alone else self.threads))
+        whole = piece is None or isinstance(self.agents, int)
+        return self.instruction.describe(self.block.name_threads(self.threads if whole else self.threads[piece:][:1]))
 
 
 Chain = tuple[Access, "Chain"] | None
@@ -115,8 +116,6 @@ class Shadow:
         numbers = self._cells[cells]
         first = int(numbers[0])
         distinct = [first] if (numbers == first).all() else _distinct(numbers)
-        machine = access.block.machine
-        machine.idle = 0 if distinct[0] == 0 and self._space == "global" else machine.idle + 20
         histories = [self._histories[number] for number in distinct]
         for earlier in _conflicting(histories, access):
             self._check(earlier, access, view, excuse)
@@ -163,7 +162,7 @@ class Shadow:
 
     def _check(self, earlier: Access, access: Access, view: Viewpoint, excuse: Excuse | None) -> None:
         plane, common = self._plane(earlier, access), view.common
-        intrudes = earlier.via is Via.BARRIER and access.via is not Via.TEARDOWN
+        intrudes = _forbidden(earlier, access) is not None
         if not intrudes:
             if earlier.cleared == (common, plane):
                 return
@@ -182,8 +181,8 @@ class Shadow:
 
     def _report(self, earlier: Access, old: int, access: Access, new: int, plane: int) -> HazardError:
         where = self._name_address(max(int(earlier.starts[old]), int(access.starts[new])))
-        if earlier.via is Via.BARRIER and access.via is not Via.TEARDOWN:
-            problem = f"{where} holds a live mbarrier, which needs mbarrier.inval before any other use"
+        if reason := _forbidden(earlier, access):
+            problem = f"{where} {reason}"
         elif plane == TMEM_AFTER:
             problem = f"missing tcgen05.fence::before_thread_sync or ::after_thread_sync between accesses to {where}"
         elif plane != HAPPENED:
@@ -193,6 +192,17 @@ class Shadow:
             problem = f"race on {where}: no barrier or wait orders these accesses"
         first, second = ("write" if each.writes else "read" for each in (earlier, access))
         return hazard(problem, f"{first}: {earlier.describe(old)}", f"{second}: {access.describe(new)}")
+
+
+def _forbidden(earlier: Access, access: Access) -> str | None:
+    """Why two accesses may not overlap, however they are ordered."""
+    # Triton reuses the bytes of some barriers without an inval.
+    replaces = access.via is Via.TEARDOWN or (access.writes and not access.block.machine.strict)
+    if earlier.via is Via.BARRIER and not replaces:
+        return "holds a live mbarrier, which needs mbarrier.inval before any other use"
+    if access.via is Via.READ_ONLY_CACHE:
+        return "is read through the non-coherent cache, but the kernel has written it"
+    return None
 
 
 def _distinct(values: Array) -> list[int]:

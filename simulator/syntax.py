@@ -74,7 +74,6 @@ class Function:
 
 @dataclass
 class Module:
-    target: str = ""
     files: dict[int, str] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
     functions: dict[str, Function] = field(default_factory=dict)
@@ -114,8 +113,6 @@ def parse(text: str) -> Module:
                 location = tuple(map(int, found.groups()))
             elif found := re.match(r'\.file\s+(\d+)\s+"(.*?)"(?:\s+"(.*?)")?', piece):
                 module.files[int(found[1])] = "/".join(filter(None, found.groups()[1:]))
-            elif found := re.match(r"\.target\s+(\w+)", piece):
-                module.target = found[1]
         elif kind == "header" and not scopes:
             function = _function(piece, line)
             opened, location = None if piece.endswith(";") else function, None

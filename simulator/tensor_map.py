@@ -22,6 +22,7 @@ FIELDS = np.dtype(
         "itemsize": MAP_BYTES,
     }
 )
+FIELD_OFFSETS: dict[str, int] = {name: field[1] for name, field in (FIELDS.fields or {}).items()}
 ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "f32", "f32")
 _TYPE_CODES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
 _UNSIGNED_CODES = {1: 0, 2: 1, 4: 2, 8: 4}

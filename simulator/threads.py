@@ -116,7 +116,7 @@ class Threads:
             lanes = np.packbits(absent, bitorder="little").view(np.uint32)
             held = lanes[self.ids >> 5] & members(self) != 0
         else:
-            held = absent.reshape(-1, size).any(1)[self.ids // size]
+            held = np.count_nonzero(absent.reshape(-1, size), axis=1)[self.ids // size] > 0
         alive, unit = block.alive_count, "warp" if size == 32 else "warpgroup"
         return self.hold(held, Wait(lambda: block.alive_count != alive, lambda: f"the rest of the {unit}"))
 

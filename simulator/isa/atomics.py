@@ -27,7 +27,7 @@ OPERATIONS: dict[str, Combine] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, *operands: np.where(old == operands[0], operands[1], old),
 }
 _FLOAT_OPERATIONS: dict[str, Combine] = {"add": np.add, "min": minimum, "max": maximum}
 
@@ -51,13 +51,12 @@ def combiner(operation: str, type: str, flushes: bool = False) -> Combine:
 def read_modify_write(target: Memory, offsets: Array, combine: Combine, *operands: Array) -> Array:
     """Updates each offset in turn, and returns the bytes that each update found."""
     old = np.empty_like(operands[0])
-    left = np.arange(len(offsets))
-    while len(left):
-        first = np.unique(offsets[left], return_index=True)[1]
-        turn = left[first]
+    order = np.argsort(offsets, kind="stable")
+    earlier_updates = np.arange(len(order)) - offsets[order].searchsorted(offsets[order])
+    for count in range(earlier_updates.max() + 1):
+        turn = order[earlier_updates == count]
         old[turn] = target.peek(offsets[turn], old.shape[1])
         target.poke(offsets[turn], combine(old[turn], *(operand[turn] for operand in operands)))
-        left = np.delete(left, first)
     return old
 
 

@@ -84,7 +84,7 @@ def _of_warps(threads: Threads, warps: list[int]) -> Array:
         return np.ones(threads.count, bool)
     chosen = np.zeros(32, bool)
     chosen[warps] = True
-    return chosen[threads.ids >> 5]
+    return chosen.take(threads.ids >> 5)
 
 
 @decodes("bar", "barrier")

@@ -96,7 +96,7 @@ def extract_field(instruction: Instruction) -> Step:
         if type[0] == "u":
             return np.asarray(field)
         negative = (a >> ((start & 255) + (length & 255) - 1).astype(a.dtype) & 1 == 1) & (mask != 0)
-        return np.where(negative, field | ~mask, field)
+        return np.asarray(field | ~mask * negative)
 
     return elementwise(instruction, extract, type, type, "u32", "u32")
 
@@ -129,8 +129,8 @@ def extend_or_mask(instruction: Instruction) -> Step:
 
 
 def _bit_length(a: Array) -> Array:
-    a = a.astype(np.uint64)
-    return np.where(a >> 32, np.frexp(a >> 32)[1] + 32, np.frexp(a & 0xFFFFFFFF)[1])
+    high, low = np.divmod(a.astype(np.uint64), 2**32)
+    return np.asarray(np.where(high, np.frexp(high)[1] + 32, np.frexp(low)[1]))
 
 
 @decodes("popc", "clz")
@@ -168,6 +168,6 @@ def permute_bytes(instruction: Instruction) -> Step:
             selector = np.array(_PERMUTE_MODES[mode], np.uint32)[selector & 3]
         picks = selector[:, None] >> nibbles
         picked = ((b.astype(np.uint64) << 32 | a)[:, None] >> (picks & 7) * 8).astype(np.int8)
-        return np.where(picks & 8, picked >> 7, picked).view(np.uint32)[:, 0]
+        return lanes(np.where(picks & 8, picked >> 7, picked), np.uint32).ravel()
 
     return elementwise(instruction, permute, instruction.take_type(("b32",)), "b32", "b32", "b32")

@@ -19,7 +19,8 @@ _RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
     **dict.fromkeys(("gt", "hi"), np.greater),
     **dict.fromkeys(("ge", "hs"), np.greater_equal),
 }
-_FLOAT_RELATIONS = _RELATIONS | {
+_FLOAT_RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
+    **_RELATIONS,
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,
@@ -88,14 +89,18 @@ def set_value(instruction: Instruction) -> Step:
     return step
 
 
+def _choose(a: Array, b: Array, first: Array) -> Array:
+    return np.where(first, a, b)
+
+
 @decodes("selp")
 def select(instruction: Instruction) -> Step:
     type = instruction.take_type(_TYPES)
-    return elementwise(instruction, lambda a, b, chosen: np.where(chosen, a, b), type, type, type, "pred")
+    return elementwise(instruction, _choose, type, type, type, "pred")
 
 
 @decodes("slct")
 def select_by_sign(instruction: Instruction) -> Step:
     type, test = instruction.take_type(_TYPES), instruction.take_type(("s32", "f32"))
     flush = FORMATS["f32"].flush if instruction.take("ftz") else np.asarray
-    return elementwise(instruction, lambda a, b, c: np.where(flush(c) >= 0, a, b), type, type, type, test)
+    return elementwise(instruction, lambda a, b, c: _choose(a, b, flush(c) >= 0), type, type, type, test)

@@ -99,7 +99,7 @@ def _to_float(instruction: Instruction, result: str, flushes: bool) -> Callable[
 
 
 def _directed(nearest: Array, error: Array, rounding: str) -> Array:
-    toward = {"rn": nearest, "rz": 0.0, "rm": -np.inf, "rp": np.inf}[rounding]
+    toward = nearest if rounding == "rn" else {"rz": 0.0, "rm": -np.inf, "rp": np.inf}[rounding]
     return np.where(error * (toward - nearest) > 0, np.nextafter(nearest, toward), nearest)
 
 

@@ -8,6 +8,7 @@ from tilewright.simulator.isa.elementwise import elementwise, lanes
 from tilewright.simulator.isa.ordering import Ordering, drop_cache_hints, take_space
 from tilewright.simulator.memory import OFFSET_MASK, WINDOW_SHIFT, WINDOWS
 from tilewright.simulator.operands import RANK_SHIFT, TYPES, Address, Array, Symbol, Unsupported
+from tilewright.simulator.shadow import Via
 from tilewright.simulator.threads import Threads
 
 
@@ -29,14 +30,14 @@ def _space(instruction: Instruction, position: int) -> str:
 @decodes("ld", "ldu")
 def load(instruction: Instruction) -> Step:
     drop_cache_hints(instruction)
-    instruction.ignore("nc")
+    via = Via.READ_ONLY_CACHE if instruction.take("nc") else Via.THREAD
     space, ordering, (type, count) = _space(instruction, 1), Ordering.take(instruction), take_shape(instruction, 0)
     write, address, dtype = instruction.write_vector(0, type), instruction.address(1), TYPES[type]
     width = count * dtype.itemsize
 
     def step(threads: Threads) -> None:
         block, addresses = threads.block, address(threads)
-        access = block.access(threads, False)
+        access = block.access(threads, False, via)
         access.strong = ordering is not None
         data = memory.load(access, block.clocks.viewpoint(threads.ids), space, addresses, width)
         write(threads, data.view(dtype).T)

@@ -10,11 +10,12 @@ from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.ordering import take_space
 from tilewright.simulator.machine import Block
 from tilewright.simulator.memory import OFFSET_MASK
-from tilewright.simulator.operands import Array, Negated, Sink, Target
+from tilewright.simulator.operands import RANK_SHIFT, Array, Negated, Sink, Target
 from tilewright.simulator.shadow import Access, Via
 from tilewright.simulator.threads import Threads, Wait, hazard
 
 MAX_COUNT = 2**20 - 1
+_MARK = b"mbarrier"  # what its eight bytes hold, to show if anything else has been stored there
 
 
 class Mbarrier:
@@ -53,6 +54,12 @@ class Mbarrier:
         if by.block.machine.strict and known.times[HAPPENED, self.agent] < self.completed_at:
             problem = f"arrival in phase {self.phase} of {self}, which no wait for the phase before is ordered before"
             raise hazard(problem, by.describe())
+
+    def require_idle(self, thread: Threads) -> None:
+        known = self.block.clocks.snapshot(thread.ids).times[HAPPENED]
+        unordered = [use for use in self.users.values() if (known[use.completers] < use.stamp).any()]
+        for use in self.in_flight + unordered:
+            raise hazard(f"race on {self}: it is invalidated while in use", use.describe(), thread.describe())
 
     def _advance(self, by: Access, clock: Clock | None) -> None:
         self.gathering = self.gathering.join(clock)
@@ -109,7 +116,7 @@ def find(use: Access, address: int, may_be_remote: bool = True) -> Mbarrier:
     if not owner.alive_count:
         owner.shared.visit(use)
     barrier = owner.unit(Mbarriers).live.get(offset)
-    if barrier is None:
+    if barrier is None or owner.shared.data[offset : offset + 8].tobytes() != _MARK:
         raise hazard(f"{owner.shared.name(offset)} is not an initialised mbarrier", use.describe())
     init, remote = barrier.init, owner is not use.block
     known = use.block.clocks.viewpoint(use.threads).common.times[:, init.agents]
@@ -125,7 +132,7 @@ def find(use: Access, address: int, may_be_remote: bool = True) -> Mbarrier:
 
 
 def at_rank(address: int, rank: int) -> int:
-    return rank << memory.RANK_SHIFT | address & OFFSET_MASK
+    return rank << RANK_SHIFT | address & OFFSET_MASK
 
 
 def _slot(thread: Threads, space: str, address: Array, via: Via) -> tuple[Access, int]:
@@ -136,7 +143,7 @@ def _slot(thread: Threads, space: str, address: Array, via: Via) -> tuple[Access
     access = block.access(thread, True, via, block.first_agent + int(thread.ids[0]))
     for target, placed, _ in memory.route(access, space, address, 8):
         target.record(placed, block.clocks.viewpoint(thread.ids))
-        target.data[offset : offset + 8] = memory.POISON
+        target.data[offset : offset + 8] = np.frombuffer(_MARK, np.uint8) if via is Via.BARRIER else memory.POISON
     return access, offset
 
 
@@ -152,6 +159,8 @@ def initialise(instruction: Instruction) -> Step:
             if not 1 <= count <= MAX_COUNT:
                 raise thread.hazard(f"an mbarrier's count must be from 1 to {MAX_COUNT}, not {count}")
             access, offset = _slot(thread, space, address(thread), Via.BARRIER)
+            if replaced := block.unit(Mbarriers).live.get(offset):
+                replaced.require_idle(thread)
             block.unit(Mbarriers).live[offset] = Mbarrier(block, offset, count, access)
 
     return step
@@ -167,10 +176,7 @@ def invalidate(instruction: Instruction) -> Step:
         for at, team in threads.by_value(address(threads)):
             thread = next(team.each())
             barrier = find(block.access(thread, True), at, may_be_remote=False)
-            known = block.clocks.snapshot(thread.ids).times[HAPPENED]
-            unordered = [use for use in barrier.users.values() if (known[use.completers] < use.stamp).any()]
-            for use in barrier.in_flight + unordered:
-                raise hazard(f"race on {barrier}: it is invalidated while in use", use.describe(), thread.describe())
+            barrier.require_idle(thread)
             del block.unit(Mbarriers).live[_slot(thread, space, address(thread), Via.TEARDOWN)[1]]
 
     return step
@@ -192,6 +198,8 @@ def arrive(instruction: Instruction) -> Step:
         for at, team in threads.by_value(address(threads)):
             use = block.access(team, True)
             barrier = find(use, at, may_be_remote)
+            if relaxed or not arrives:  # it publishes nothing, so only a completed phase shows that it came
+                use.channel = barrier.agent
             barrier.block.shared.visit(use)
             amounts = read_amount(team).tolist() if read_amount else [1] * team.count
             if not arrives:
@@ -201,8 +209,6 @@ def arrive(instruction: Instruction) -> Step:
                 write(team, np.array(barrier.phase))
             barrier.require_phase_seen(use, clocks.viewpoint(team.ids).common)
             clock = clocks.release_relaxed(team.ids) if relaxed else clocks.release(team.ids)
-            if relaxed:  # it publishes nothing, but whoever sees the phase knows that it came
-                barrier.block.shared.visitors.pop((instruction.pc, int(np.min(use.agents))), None)
             if expects:
                 barrier.transact(use, sum(amounts))
             count = team.count if expects else sum(amounts)

@@ -11,7 +11,7 @@ from tilewright.simulator.machine import Block
 from tilewright.simulator.memory import WINDOW_SHIFT, Region
 from tilewright.simulator.operands import Array
 from tilewright.simulator.shadow import Access
-from tilewright.simulator.tensor_map import FIELDS, MAP_BYTES, Tiling
+from tilewright.simulator.tensor_map import FIELD_OFFSETS, FIELDS, MAP_BYTES, Tiling
 from tilewright.simulator.threads import Threads
 
 
@@ -59,8 +59,8 @@ def fetch_map(thread: Threads, address: int) -> Tiling:
 @decodes("tensormap.replace")
 def replace_field(instruction: Instruction) -> Step:
     instruction.ignore("tile", "b1024")
-    name, space = instruction.need(*FIELDS.names or ()), take_space(instruction)
-    field, offset = (FIELDS.fields or {})[name][:2]
+    name, space = instruction.need(*FIELD_OFFSETS), take_space(instruction)
+    field, offset = FIELDS[name], FIELD_OFFSETS[name]
     address, read_value = instruction.address(0), instruction.read(-1, instruction.take_type(("b32", "b64")))
     read_axis = instruction.read(1, "u32") if field.shape else None
 

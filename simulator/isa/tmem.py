@@ -137,8 +137,8 @@ def allocate(instruction: Instruction) -> Step:
         _grant(sides)
         for warp in threads.in_units(32):
             if warp.warps[0] in tmem.grants:
-                slot, base = warp.uniform(address(warp), "the address"), np.uint32([[tmem.grants.pop(warp.warps[0])]])
-                lane = next(warp.each())
+                slot, lane = warp.uniform(address(warp), "the address"), next(warp.each())
+                base = np.array([[tmem.grants.pop(warp.warps[0])]], np.uint32)
                 view = block.clocks.viewpoint(lane.ids)
                 memory.store(block.access(lane, True), view, space, np.array([slot]), base.view(np.uint8))
 

@@ -28,7 +28,7 @@ def _by_warp(threads: Threads, values: Array, absent: int = 0) -> Array:
 
 
 def _ballot(threads: Threads, truth: Array) -> Array:
-    return np.packbits(_by_warp(threads, truth), bitorder="little").view(np.uint32)[threads.ids >> 5]
+    return np.packbits(_by_warp(threads, truth), bitorder="little").view(np.uint32).take(threads.ids >> 5)
 
 
 def _present(threads: Threads) -> Array:

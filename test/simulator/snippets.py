@@ -48,7 +48,8 @@ def run(body, *args, module="", **options):
 
 
 def wait(parity=0, barrier="%bar"):
-    return f"{{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [{barrier}], {parity}; @!done bra again; }}"
+    attempt = f"mbarrier.try_wait.parity.shared.b64 done, [{barrier}], {parity}"
+    return f"{{ .reg .pred done; again: {attempt}; @!done bra again; }}"
 
 
 def words(count=64):

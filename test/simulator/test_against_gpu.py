@@ -26,8 +26,9 @@ def _unreferenced_cases():
         "max.xorsign.abs.f32": "f32 f32 f32", "copysign.f32": "f32 f32 f32", "testp.subnormal.f32": "pred f32",
         "set.lt.f32.f32": "f32 f32 f32", "set.gtu.f16x2.f16x2": "f16x2 f16x2 f16x2", "slct.b32.s32": "b32 b32 b32 s32",
         "cvt.rn.satfinite.bf16x2.f32": "bf16x2 f32 f32", "cvt.rn.tf32.f32": "f32 f32", "cvt.rzi.s8.f32": "s8 f32",
-        "cvt.pack.sat.u8.s32.b32": "b32 s32 s32 b32", "prmt.b32.b4e": "b32 b32 b32 b32", "prmt.b32.ecl": "b32 b32 b32 b32",
+        "cvt.pack.sat.u8.s32.b32": "b32 s32 s32 b32", "prmt.b32.b4e": "b32 b32 b32 b32",
         "mul24.hi.s32": "s32 s32 s32", "dp2a.hi.s32.u32": "s32 u32 u32 s32", "szext.clamp.s32": "s32 s32 count",
+        "prmt.b32.ecl": "b32 b32 b32 b32",
         "max.relu.s16x2": "s16x2 s16x2 s16x2", "movmatrix.sync.aligned.m8n8.trans.b16": "b32 b32",
     }.items():  # fmt: skip
         yield Case(opcode, signature), None
@@ -72,9 +73,11 @@ def _copy(swizzle):
     columns = (swizzle or 48) // 2
     source, target = np.arange(1, 961, dtype=np.uint16).reshape(12, 80), np.full((16, 80), 7, np.uint16)
     raw = np.zeros(8 * columns, np.uint32)
-    body = f"""@%first mbarrier.init.shared.b64 [%bar], 1; fence.proxy.async; bar.sync 0; mov.b32 %r1, -8; mov.b32 %r2, -2;
+    body = f"""@%first mbarrier.init.shared.b64 [%bar], 1; fence.proxy.async; bar.sync 0;
+        mov.b32 %r1, -8; mov.b32 %r2, -2;
         @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], {raw.nbytes};
-        @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s+128], [%arg0, {{%r1, %r2}}], [%bar];
+        @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+            [%s+128], [%arg0, {{%r1, %r2}}], [%bar];
         {wait()} ld.shared.u32 %r0, [%mine+128]; st.global.u32 [%at2], %r0; mov.b32 %r1, 0;
         @%first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%arg1, {{%r1, %r1}}], [%s+128];
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
@@ -96,8 +99,20 @@ def test_tensor_copies_give_the_same_bits(hopper, swizzle):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "name",
-    "tma_bf16_mn_major_8_warps tma_e5m2_swizzle_32 tma_int8_swizzle_64 tma_tf32 cp_async mma_sync_f16 device_maps "
-    "attention scan_sort_transpose atomics tma_reduce libdevice_f32".split(),
+    [
+        "tma_bf16_mn_major_8_warps",
+        "tma_e5m2_swizzle_32",
+        "tma_int8_swizzle_64",
+        "tma_tf32",
+        "cp_async",
+        "mma_sync_f16",
+        "device_maps",
+        "attention",
+        "scan_sort_transpose",
+        "atomics",
+        "tma_reduce",
+        "libdevice_f32",
+    ],
 )
 def test_kernels_agree(hopper, name):
     real, simulated = HOPPER[name](90), HOPPER[name](90)

@@ -104,6 +104,10 @@ class TestGlobalMemory:
         body = self.FLAG.format(signal, "ld.volatile.u32 %r0, [%arg1]", "fence.acq_rel.gpu")
         refuses(body, fault, "race on global", words, words, grid=3)
 
+    def test_the_read_only_cache_does_not_see_the_kernels_writes(self):
+        body = "ld.global.nc.u32 %r0, [%at0]; st.global.u32 [%at0], 1; ld.global.ca.u32 %r0, [%at0];"
+        refuses(body, (".ca", ".nc"), "non-coherent cache", words)
+
     def test_atomics_race_with_plain_accesses_only(self):
         body = "red.global.add.u32 [%arg0], 1; ld.relaxed.gpu.u32 %r0, [%arg0];"
         refuses(body, (".relaxed.gpu", ""), "race on global", words, grid=2)
@@ -136,7 +140,8 @@ class TestAddresses:
 
 class TestCopies:
     LOAD = f"""{INIT} @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 1024;
-        @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%arg0, {{0, 0}}], [%bar];
+        @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s],
+            [%arg0, {{0, 0}}], [%bar];
         {wait()} ld.shared.u32 %r0, [%mine]; {wait(barrier="%bar+0")}"""
     STORE = """st.shared.u32 [%mine], %t; fence.proxy.async; bar.sync 0;
         @%first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%arg0, {0, 0}], [%s]; cp.async.bulk.commit_group;
@@ -151,13 +156,6 @@ class TestCopies:
             (("bytes [%s]", "bytes [%s+64]"), "not a multiple of 128"),
             (("bytes [%s]", "bytes [%s+31872]"), "out-of-bounds"),
             ("bar.sync 15;", "after its init|not an initialised"),
-            (
-                (
-                    "2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%arg0, {0, 0}",
-                    "1d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%arg0, {0}",
-                ),
-                "invalid tensor map",
-            ),
         ],
     )
     def test_tensor_load(self, fault, message):
@@ -178,6 +176,10 @@ class TestCopies:
     )
     def test_tensor_store(self, fault, message):
         refuses(self.STORE, fault, message, tile)
+
+    def test_a_copy_has_the_rank_of_its_map(self):
+        with pytest.raises(HazardError, match="invalid tensor map: it has rank 2, but the copy has 1"):
+            run(self.LOAD.replace("2d", "1d").replace("{0, 0}", "{0}"), tile())
 
     def test_strictly_the_writer_fences(self):
         refuses(
@@ -206,7 +208,8 @@ class TestCopies:
             return buffer
 
         edit = """@%first tensormap.replace.tile.global_dim.global.b1024.b32 [%arg0], 1, 4;
-            @%first fence.proxy.tensormap::generic.release.gpu; @%first fence.proxy.tensormap::generic.acquire.gpu [%arg0], 128;"""
+            @%first fence.proxy.tensormap::generic.release.gpu;
+            @%first fence.proxy.tensormap::generic.acquire.gpu [%arg0], 128;"""
         fault = f"@%first fence.proxy.tensormap::generic.{fence}"
         refuses(edit + self.STORE, fault, f"tensormap {fence[:7]}", in_memory, reachable=[target])
         assert target.array[:4].any() and not target.array[4:].any()
@@ -241,6 +244,10 @@ class TestBarriers:
         body = f"{INIT} {self.ARRIVE} @!%first bra on; {wait()} on: shfl.sync.idx.b32 %r0, %t, 0, 31, -1;"
         refuses(body, self.ARRIVE, "(?s)deadlock.*the rest of the warp")
 
+    def test_strictly_an_mbarrier_is_invalidated_before_reuse(self):
+        inval = "@%first mbarrier.inval.shared.b64 [%bar];"
+        refuses(f"{INIT} {inval} {INIT}", inval, "live mbarrier", lax=True)
+
     def test_a_waiter_that_may_fall_two_phases_behind(self):
         body = f"""{INIT} {self.ARRIVE} {wait()} bar.sync 1; {self.ARRIVE}"""
         run(body)
@@ -254,7 +261,8 @@ class TestBarriers:
         ("fault", "message"),
         [
             ("bar.sync 1;", "invalidated while in use|not an initialised"),
-            ("@%first mbarrier.inval.shared.b64 [%bar];", "live mbarrier"),
+            (("mbarrier.inval.shared.b64 [%bar]", "ld.shared.u32 %r0, [%bar]"), "live mbarrier"),
+            (("bar.sync 15;", "@%first st.shared.u32 [%bar], 0; bar.sync 15;"), "live mbarrier|not an initialised"),
             (("_, [%bar]", "_, [%bar], 2"), "too many"),
             (("_, [%bar]", "_, [%bar+8]"), "not an initialised mbarrier"),
             (("[%bar], 1", "[%bar], 0"), "count must be"),
@@ -317,7 +325,8 @@ DESCRIPTOR = "shr.u32 %r9, %s, 4; cvt.u64.u32 %d0, %r9; or.b64 %d0, %d0, {};"
 class TestWgmma:
     BODY = f"""st.shared.u32 [%mine], 0; fence.proxy.async; bar.sync 0; {DESCRIPTOR.format("0x4000004000000000")}
         add.u32 %r4, %t, 0; wgmma.fence.sync.aligned;
-        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r0, %r1, %r2, %r3}}, {{%r4, %r5, %r6, %r7}}, %d0, 0, 1, 1, 0;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r0, %r1, %r2, %r3}},
+            {{%r4, %r5, %r6, %r7}}, %d0, 0, 1, 1, 0;
         wgmma.commit_group.sync.aligned; /* in flight */ wgmma.wait_group.sync.aligned 0;
         bar.sync 1; st.shared.u32 [%mine], %r0;"""
 

@@ -105,7 +105,8 @@ def test_multicast_reaches_the_blocks_in_its_mask():
     source, out = np.arange(64, dtype=np.uint32), words(256)
     body = f"""@%first mbarrier.init.shared.b64 [%bar], 1; fence.mbarrier_init.release.cluster;
         barrier.cluster.arrive.relaxed; barrier.cluster.wait; and.pred %p0, %first, %block0;
-        @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%s], [%arg0], 256, [%bar], 13;
+        @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
+            [%s], [%arg0], 256, [%bar], 13;
         setp.eq.u32 %p1, %b, 1; @%p1 ret; @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 256; {wait()}
         ld.shared.u32 %r0, [%mine]; mad.wide.u32 %d0, %b, 256, %at1; st.u32 [%d0], %r0;"""
     run(body, source, out, grid=4, cluster=4, sms=1)

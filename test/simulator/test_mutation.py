@@ -1,0 +1,44 @@
+"""Deletes each barrier, fence, wait and dealloc from Triton's PTX. Whatever survives has to have a reason."""
+
+from functools import partial
+
+import pytest
+
+from tilewright.simulator.mutation import mutants, survivors
+
+from . import gluon_kernels as gluon
+from . import triton_kernels as kernels
+
+# Triton puts a block barrier beside almost every mbarrier operation of thread 0, and before each use of scratch
+# memory, so most of those are doubled by a neighbour. Nothing else may survive, except as listed.
+BLOCK_BARRIERS = ("bar.sync", "barrier.sync")
+# Each block stores one tile here, so the wait for the previous tile's store and the last wait cover for each other.
+ONE_TILE = ["cp.async.bulk.wait_group.read"]
+
+_tma = partial(kernels.tma_matmul, size=(128, 64, 320), tile=(64, 64, 64))
+CASES = {
+    # name: the launch, how many barriers are doubled, and the other survivors
+    "reductions": (partial(kernels.normalise, 90), 0, []),
+    "cp_async_wgmma": (partial(kernels.pointer_matmul, 90, size=(64, 64, 160)), 3, []),
+    "tma_wgmma": (partial(_tma, 90), 17, ONE_TILE),
+    "tma_tcgen05": (partial(_tma, 100), 26, ONE_TILE),
+    "pair": (partial(gluon.pair_matmul, 100), 1, []),
+    "roles": (partial(gluon.ring_sum, 90), 8, []),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_only_redundant_synchronisation_survives(name):
+    build, doubled, others = CASES[name]
+    launch = build()
+    missed = [mutant.opcode for mutant in survivors(launch.ptx, launch.run)]
+    assert [opcode for opcode in missed if opcode not in BLOCK_BARRIERS] == others
+    assert len(missed) - len(others) <= doubled
+
+
+def test_a_mutant_lacks_one_instruction_and_keeps_its_lines():
+    ptx = "// bar.sync 0;\n@%p bar.sync\n1;\nmbarrier.try_wait.b64 done, [x], 0; bar.red.or.pred %p, 0, %q;"
+    assert [(mutant.line, mutant.opcode, mutant.ptx) for mutant in mutants(ptx)] == [
+        (2, "bar.sync", ptx.replace("@%p bar.sync\n1;", "\n")),
+        (4, "mbarrier.try_wait.b64", ptx.replace("mbarrier.try_wait.b64 done, [x], 0", "mov.pred done, 1")),
+    ]
