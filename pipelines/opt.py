@@ -10,6 +10,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mlir import _mlir_libs, ir
 
@@ -45,7 +46,7 @@ _SWITCHES = {
     "version": "print the version",
     "help": "print this text",
 }
-_VALUED = {
+_VALUED: dict[str, dict[str, Any]] = {
     "pass-pipeline": {"metavar": "PIPELINE", "help": "run passes, as in 'builtin.module(simplify,func.func(cse))'"},
     "lower-to": {"choices": [*map(str, Stage), "ptx", "cubin"], "help": "then run the standard pipeline up to a stage"},
     "target": {"choices": list(TARGETS), "help": "the GPU; by default the module's tw.target, or else sm_90a"},
