@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tilewright.core.dtypes import DType, uint8
 from tilewright.core.errors import CheckError
-from tilewright.core.launch import Argument
 from tilewright.runtime import transfer
 from tilewright.runtime.array import Array, addressed, byte_range
 from tilewright.runtime.devices import place_of
@@ -80,10 +79,12 @@ def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, at
     if not any(argument.written for argument in arguments):
         raise CheckError(f"{call.executable.name} writes no tensor, so there is nothing to check")
     copies = _guard(call)
-    distinct = list({id(copy): copy for copy in copies}.values())
+    # A tensor that is passed twice counts once, at its last place, which is where outputs usually stand.
+    distinct = list({id(copy): copy for copy in reversed(copies)}.values())[::-1]
+    outputs = [copy for copy in distinct if copy.written]
 
     host_values = call.with_tensors([copy.copy for copy in copies]).values
-    expected = _expected(arguments, host_values, reference(*_reference_arguments(call.given, iter(host_values))))
+    expected = _expected(outputs, reference(*_reference_arguments(call.given, iter(host_values))))
 
     place = place_of([(name, array) for name, array, _ in tensors])
     gpu = place.index if isinstance(place, Gpu) else None
@@ -94,12 +95,11 @@ def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, at
 
     for copy in distinct:
         copy.check_surroundings(storages[id(copy)])
-    outputs = [(name, copy) for (name, _, at), copy in zip(tensors, copies, strict=True) if arguments[at].written]
-    for (name, copy), want in zip(outputs, expected, strict=True):
+    for copy, want in zip(outputs, expected, strict=True):
         result = copy.inside(storages[id(copy)])
         untouched = None if copy.read else _bits(result) == _bits(copy.copy)
-        compare(name, addressed(result), want, result.dtype, rtol, atol, untouched)
-    for _, copy in outputs:
+        compare(copy.name, addressed(result), want, result.dtype, rtol, atol, untouched)
+    for copy in outputs:
         transfer.assign(copy.original, addressed(copy.inside(storages[id(copy)])))
 
 
@@ -111,6 +111,7 @@ def _guard(call: Call) -> list[_Guarded]:
         if key not in made:
             strides = transfer.stand_in_strides(array, argument)
             made[key] = _Guarded(name, array, *transfer.placed_like(array, strides, None, _GUARD_BYTES))
+        made[key].name = name
         made[key].read |= argument.read
         made[key].written |= argument.written
         copies.append(made[key])
@@ -143,13 +144,12 @@ def _widened(array: Array) -> NDArray[Any]:
         return addressed(array).astype(np.float64 if array.dtype.is_float else array.dtype.numpy, order="C")
 
 
-def _expected(arguments: Sequence[Argument], values: Sequence[Any], returned: Any) -> list[Any]:
-    """One value for each written tensor. The reference may nest them as the arguments are nested."""
-    count = sum(len(v) if a.kind == "list" else 1 for a, v in zip(arguments, values, strict=True) if a.written)
+def _expected(outputs: Sequence[_Guarded], returned: Any) -> list[Any]:
+    """One value for each output. The reference may nest them as the arguments are nested."""
     found = [] if returned is None else list(_flattened(returned))
-    if len(found) != count:
-        names = ", ".join(argument.name for argument in arguments if argument.written)
-        raise CheckError(f"the kernel writes {count} tensors ({names}), but the reference returned {len(found)}")
+    if len(found) != len(outputs):
+        names = ", ".join(copy.name for copy in outputs[:8]) + ", ..." * (len(outputs) > 8)
+        raise CheckError(f"the reference must return the written tensors ({names}), but it returned {len(found)}")
     return found
 
 

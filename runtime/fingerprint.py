@@ -43,6 +43,7 @@ class _Walk:
     def __init__(self, guards: dict[object, Guard] | None) -> None:
         self._guards = guards
         self._seen: dict[int, tuple[int, object]] = {}
+        self._absent: dict[int, set[str]] = {}
 
     def key(self, value: Any) -> Hashable:
         kind: Any = type(value)
@@ -50,17 +51,16 @@ class _Walk:
             return kind, value
         if kind is float:
             return kind, value.hex()  # tells -0.0 from 0.0, and makes NaN equal itself
+        if kind is types.FunctionType:
+            return self._repeat(value) or self._function(value)
         if isinstance(value, tuple):
             return kind, *map(self.key, value)
         if isinstance(value, np.generic):
             return kind, value.tobytes()
         if isinstance(value, enum.Enum) or _is_fixed(value):
             return kind, value
-        if id(value) in self._seen:
-            return "again", self._seen[id(value)][0]
-        self._seen[id(value)] = len(self._seen), value
-        if kind is types.FunctionType:
-            return self._function(value)
+        if repeat := self._repeat(value):
+            return repeat
         if kind is types.MethodType:
             return kind, self.key(value.__func__), self.key(value.__self__)
         if isinstance(value, functools.partial):
@@ -70,6 +70,13 @@ class _Walk:
         if self._guards is not None:
             self._guards.setdefault(id(value), (lambda: value, _MUTABLE, fingerprint(value)))
         return kind, self._state(value)
+
+    def _repeat(self, value: object) -> Hashable:
+        """A key for a value that this walk has already met, which ends cycles; otherwise None."""
+        if id(value) in self._seen:
+            return "again", self._seen[id(value)][0]
+        self._seen[id(value)] = len(self._seen), value
+        return None
 
     def _function(self, function: types.FunctionType) -> Hashable:
         code, namespace = function.__code__, function.__globals__
@@ -82,9 +89,22 @@ class _Walk:
                 assert function.__closure__
                 holder = function.__closure__[cell]
                 parts.append(self._follow(_cell_value, holder, name, paths))
-            elif not fixed:
+            elif fixed:
+                continue
+            elif name in namespace:
                 parts.append(self._follow(dict.get, namespace, name, paths))
+            else:
+                parts.append(None)
+                self._guard_absence(namespace, name)
         return tuple(parts)
+
+    def _guard_absence(self, namespace: dict[str, object], name: str) -> None:
+        """Built-ins are many, so one guard checks that a module has come to define none of those in use."""
+        if self._guards is not None:
+            if (names := self._absent.get(id(namespace))) is None:
+                names = self._absent[id(namespace)] = set()
+                self._guards[id(names)] = functools.partial(namespace.keys().isdisjoint, names), True, _MISSING
+            names.add(name)
 
     def _follow(self, get: Callable[..., object], holder: object, name: str, paths: "_Paths") -> Hashable:
         """The key of what the code reads through `name`: only the attributes that it names, if it names any."""
@@ -95,7 +115,9 @@ class _Walk:
             self._guards[id(holder), name] = read, value, fingerprint(value) if read() is not value else _MISSING
         if value is _MISSING:
             return None
-        if None in paths or type(value) in _ATOMS or isinstance(value, _CONTAINERS) or _is_fixed(value):
+        if _is_fixed(value):
+            return value
+        if None in paths or type(value) in _ATOMS or isinstance(value, _CONTAINERS):
             return self.key(value)
         return tuple([self._follow(_attribute, value, step, rest) for step, rest in paths.items() if step])
 

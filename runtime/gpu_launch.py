@@ -20,11 +20,14 @@ _current_context, _launch_kernel = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx
 
 
 class Parameters(NamedTuple):
-    """What the driver reads at a launch. `words` is at `address`: a pointer to each parameter, then their values."""
+    """What the driver reads at a launch. `words` is at `address`: a pointer to each parameter, then some values.
+
+    `held` keeps alive whatever else they point to.
+    """
 
     address: int
     words: "array.array[int]"
-    maps: list[Any]
+    held: list[Any]
     tables: "array.array[int] | None"
 
 
@@ -51,6 +54,7 @@ class GpuLaunch:
         self._table_starts: list[tuple[int, int]] = []
         self._table_pointers: list[tuple[int, int]] = []
         self._tables = array.array("q")
+        self._scalars: list[tuple[int, str]] = []
         numbers = [0] * len(parameters)
         for index, parameter in enumerate(parameters):
             kind, position = parameter.kind, parameter.argument
@@ -66,6 +70,7 @@ class GpuLaunch:
                 self._maps.append((index, first_tensor[position], geometry))
             elif kind == "scalar":
                 numbers[index] = int.from_bytes(value.tobytes(), "little", signed=True)
+                self._scalars.append((index, arguments[position].name))
             elif kind == "length":
                 numbers[index] = len(value)
             else:
@@ -98,6 +103,15 @@ class GpuLaunch:
             for slot, tensor in self._table_pointers:
                 tables[slot] = addresses[tensor]
         return Parameters(start, words, maps, tables)
+
+    def with_scalars(self, parameters: Parameters, scalars: dict[str, int]) -> Parameters:
+        """The parameters with new bits for some scalars, by name. The grid must not depend on them."""
+        words = parameters.words + array.array("q", [scalars.get(name, 0) for _, name in self._scalars])
+        start = words.buffer_info()[0]
+        for slot, (index, name) in enumerate(self._scalars, len(parameters.words)):
+            if name in scalars:
+                words[index] = start + 8 * slot
+        return Parameters(start, words, [parameters], parameters.tables)
 
     def launch(self, parameters: Parameters, stream: int) -> None:
         if self._idle:

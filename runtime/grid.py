@@ -55,6 +55,10 @@ def programs(binary: Binary, values: Sequence[Any], given: Grid | None, resident
     return min(work, resident if launch.grid == "persistent" else most), 1, 1
 
 
+def reads_scalars(expression: HostExpression | None) -> bool:
+    return isinstance(expression, tuple) and (expression[0] == "scalar" or any(map(reads_scalars, expression[1:])))
+
+
 def _evaluate(expression: HostExpression, values: Sequence[Any]) -> int:
     if isinstance(expression, int):
         return expression

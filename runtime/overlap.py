@@ -57,8 +57,17 @@ def _overlap_message(output_name: str, output: Array, other_name: str, other: Ar
     )
 
 
-def touching(ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+def touching(ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     """The pairs of positions whose half-open ranges meet."""
+    end = 0
+    for low, high in sorted(ranges):
+        if low < end:
+            return list(_touching(ranges))
+        end = high
+    return []
+
+
+def _touching(ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     reaching: list[int] = []
     for index in sorted(range(len(ranges)), key=ranges.__getitem__):
         low, high = ranges[index]

@@ -20,6 +20,7 @@ from tilewright.runtime.devices import simulation
 from tilewright.runtime.fingerprint import fingerprint, still_hold
 from tilewright.runtime.gpu_launch import GpuLaunch, Parameters
 from tilewright.runtime.interop import as_array, is_tensor
+from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.overlap import touching
 from tilewright.runtime.recording import Recording, recording
 from tilewright.runtime.streams import stream_getter
@@ -53,7 +54,7 @@ def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], add
             key += (kind, value.dtype.name, value.shape, value.strides, value.gpu, value._library, value.readonly)
             tensors.append(value)
             addresses.append(value.address)
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             key += (kind, len(value))
             _flatten(value, key, tensors, addresses)
         elif callable(value) or kind is float:
@@ -80,7 +81,7 @@ class _Plan:
         self.steps = [(launch, places, stream_getter(library)) for launch, places, library in recorded.launches]
         self.result = _describe(result, {id(tensor): index for index, tensor in enumerate(recorded.tensors)})
 
-    def run(self, tensors: list[Any], addresses: tuple[int, ...]) -> Any:
+    def run(self, tensors: list[Any], addresses: tuple[int, ...], scalars: dict[str, int]) -> Any:
         if self.makers:
             made = [make() for make in self.makers]
             tensors += made
@@ -90,6 +91,8 @@ class _Plan:
             if parameters is None:
                 parameters = launch.bind([addresses[tensor] + offset for tensor, offset in places])
                 _parameters.put((launch, addresses), parameters, _weight(addresses))
+            if scalars:
+                parameters = launch.with_scalars(parameters, scalars)
             launch.launch(parameters, stream(launch.gpu.index))
         return tensors[self.result] if type(self.result) is int else _rebuild(self.result, tensors)
 
@@ -152,14 +155,19 @@ def launcher(function: Callable[P, R]) -> Callable[P, R]:
     return replaying
 
 
-def replay(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def replay(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], live: LiveScalars | None = None
+) -> Any:
+    """Calls `function`, or replays it. With `live`, it must be one launch that takes those scalars unchanged."""
     if simulation.get() or recording.get():
         return function(*args, **kwargs)
     parts: list[Hashable] = [function, len(args), *kwargs]
     tensors: list[Any] = []
     found: list[int] = []
+    scalars: dict[str, int] = {}
+    values = live.extract(args, kwargs, parts, scalars) if live else (*args, *kwargs.values())
     try:
-        _flatten((*args, *kwargs.values()) if kwargs else args, parts, tensors, found)
+        _flatten(values, parts, tensors, found)
     except (_NotReplayable, RuntimeError):  # PyTorch raises the latter for tensors without strides or memory
         parts = []
     if not parts:
@@ -170,7 +178,7 @@ def replay(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     if plan is None and family and (plan := _plans.get(family.arrangement(addresses))):
         _plans_at.put((family, addresses), plan, _weight(addresses))
     if plan and still_hold(plan.guards):
-        return plan.run(tensors, addresses)
+        return plan.run(tensors, addresses, scalars)
     return _record(function, args, kwargs, key, tensors, addresses)
 
 

@@ -18,6 +18,7 @@ from tilewright.runtime.interop import as_array
 Value: TypeAlias = Array | list[Array] | np.generic
 
 _NARROW = 1 << 31
+_SCALARS = (int, float, np.generic)
 
 
 class Facts(NamedTuple):
@@ -56,39 +57,43 @@ def spec(dtype: object, rank: int, *, dense_axis: int | None = -1, aligned: bool
 
 
 class _Layout(NamedTuple):
-    dense: frozenset[int]  # axes that can be called dense
-    aligned: frozenset[int]  # those of them with which the tensor is aligned
-    long: frozenset[int]  # axes whose stride matters
+    """Sets of axes, as bit masks."""
+
+    dense: int  # axes that can be called dense
+    aligned: int  # those of them with which the tensor is aligned
+    long: int  # axes whose stride matters
     wide: bool
 
 
 def _layout_of(array: Array) -> _Layout:
-    return _layout(array.shape, array.strides, array.dtype.itemsize, array.address % 16 == 0)
-
-
-@functools.lru_cache(4096)
-def _layout(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, starts_aligned: bool) -> _Layout:
-    axes, empty, fits = range(len(shape)), 0 in shape, max(shape, default=0) < _NARROW
-    long = frozenset(() if empty else [axis for axis in axes if shape[axis] > 1])
-    dense = frozenset([axis for axis in axes if axis not in long or strides[axis] == 1])
-    odd = {axis for axis in long if strides[axis] * itemsize % 16 or not 0 <= strides[axis] * itemsize < 1 << 40}
-    aligned = frozenset([axis for axis in dense if odd <= {axis}] if fits and (starts_aligned or empty) else ())
-    reach = sum([(shape[axis] - 1) * abs(strides[axis]) for axis in long])
-    return _Layout(dense, aligned, long, not fits or reach >= _NARROW)
+    shape, size = array.shape, array.dtype.itemsize
+    every, fits = (1 << len(shape)) - 1, max(shape, default=0) < _NARROW
+    if 0 in shape:
+        return _Layout(every, every if fits else 0, 0, not fits)
+    dense, aligned, long, reach = every, every if fits and array.address % 16 == 0 else 0, 0, 0
+    for axis, stride in enumerate(array.strides):
+        if shape[axis] > 1:
+            long |= 1 << axis
+            reach += (shape[axis] - 1) * abs(stride)
+            if stride != 1:
+                dense &= ~(1 << axis)
+            if stride * size % 16 or not 0 <= stride * size < 1 << 40:
+                aligned &= 1 << axis
+    return _Layout(dense, dense & aligned, long, not fits or reach >= _NARROW)
 
 
 @functools.lru_cache(1024)
-def _tensor_facts(kind: Literal["tensor", "list"], dtype: DType, rank: int, layouts: frozenset[_Layout]) -> Facts:
-    def merit(axis: int) -> tuple[bool, bool, int]:
-        return all(axis in each.aligned for each in layouts), any(axis in each.long for each in layouts), axis
-
-    best = max((merit(axis) for axis in range(rank) if all(axis in each.dense for each in layouts)), default=None)
-    dense, aligned = (best[2], best[0]) if best else (None, False)
-    return Facts(kind, dtype, rank, dense, aligned, any(each.wide for each in layouts))
+def _tensor_facts(kind: Literal["tensor", "list"], dtype: DType, rank: int, *layouts: _Layout) -> Facts:
+    dense, aligned, long = -1, -1, 0
+    for layout in layouts:
+        dense, aligned, long = dense & layout.dense, aligned & layout.aligned, long | layout.long
+    best = aligned & long or aligned or dense & long or dense
+    axis = best.bit_length() - 1 if best else None
+    return Facts(kind, dtype, rank, axis, bool(aligned), any(layout.wide for layout in layouts))
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, int | float | np.generic) and not isinstance(value, str)
+    return isinstance(value, _SCALARS) and not isinstance(value, str)
 
 
 def describe(value: object, name: str) -> tuple[Facts, Value | None]:
@@ -101,7 +106,7 @@ def describe(value: object, name: str) -> tuple[Facts, Value | None]:
         dtype = _scalar_dtype(value, name)
         return Facts("scalar", dtype), _scalar(value, dtype, name)
     array = as_array(value, name)
-    return _tensor_facts("tensor", array.dtype, len(array.shape), frozenset([_layout_of(array)])), array
+    return _tensor_facts("tensor", array.dtype, len(array.shape), _layout_of(array)), array
 
 
 def _describe_list(members: list[Any], name: str) -> tuple[Facts, Value | None]:
@@ -121,7 +126,7 @@ def _describe_list(members: list[Any], name: str) -> tuple[Facts, Value | None]:
                 f"a list's tensors must share a dtype and a rank, but {name}[0] is {first.ndim}-D {first.dtype} "
                 f"and {name}[{index}] is {array.ndim}-D {array.dtype}"
             )
-    return _tensor_facts("list", first.dtype, first.ndim, frozenset(map(_layout_of, arrays))), arrays
+    return _tensor_facts("list", first.dtype, first.ndim, *set(map(_layout_of, arrays))), arrays
 
 
 def _scalar_dtype(value: Any, name: str) -> DType:
@@ -151,6 +156,9 @@ def _scalar(value: Any, dtype: DType, name: str) -> np.generic:
 
 def same_views(values: Sequence[Value | None]) -> tuple[int | None, ...]:
     """For each argument, the position of the first earlier one that is exactly the same view, or list of views."""
+    starts = [value.address if isinstance(value, Array) else None for value in values if not is_scalar(value)]
+    if len(set(starts)) == len(starts):
+        return (None,) * len(values)
     first: dict[object, int] = {}
     found: list[int | None] = []
     for position, value in enumerate(values):
@@ -184,11 +192,11 @@ def _conform_tensor(value: object, argument: Argument, name: str) -> Array:
             f"{name} is {array.ndim}-D {array.dtype}, but the kernel takes {argument.rank}-D {argument.dtype}"
         )
     layout, dense = _layout_of(array), argument.dense_axis
-    if dense is not None and dense not in layout.dense:
+    if dense is not None and not layout.dense >> dense & 1:
         raise ValueError(
             f"{name} has strides {array.strides}, but the kernel was compiled for axis {dense} being dense"
         )
-    if argument.aligned and dense not in layout.aligned:
+    if argument.aligned and not layout.aligned >> (dense or 0) & 1:
         raise ValueError(
             f"{name} starts {array.address % 16} bytes past a multiple of 16 and has strides {array.strides}, but the "
             "kernel was compiled for an address and strides that are multiples of 16 bytes; compile it with "

@@ -18,8 +18,9 @@ from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import place_of, target_for
 from tilewright.runtime.executable import Call
 from tilewright.runtime.fingerprint import Guard, fingerprint, still_hold
-from tilewright.runtime.grid import Grid, as_grid
-from tilewright.runtime.recording import recording
+from tilewright.runtime.grid import Grid, as_grid, reads_scalars
+from tilewright.runtime.live_scalars import LiveScalars
+from tilewright.runtime.recording import recording, spoil_recording
 from tilewright.runtime.replay import replay
 from tilewright.runtime.specialize import Value
 from tilewright.runtime.tracebacks import hide_our_frames
@@ -75,6 +76,7 @@ class Kernel:
         self._source = source
         self._options = options
         self._grid = grid
+        self._live: LiveScalars | None = source.signature.live_scalars
         self._variants: BoundedCache[Hashable, Kernel] = BoundedCache(256)
 
     def __repr__(self) -> str:
@@ -84,7 +86,7 @@ class Kernel:
         if _tracing.get():
             return self.__wrapped__(*args, **kwargs)
         try:
-            return replay(self._launch, args, kwargs)
+            return replay(self._launch, args, kwargs, self._live)
         except CompileError as error:
             hide_our_frames(error)
             raise
@@ -136,7 +138,12 @@ class Kernel:
         return Call(compiled, cast(list[Value], bound.values), self._grid, bound.given)
 
     def _launch(self, /, *args: Any, **kwargs: Any) -> None:
-        self._prepare(args, kwargs).run()
+        call = self._prepare(args, kwargs)
+        if self._live and reads_scalars(call.executable._binary.launch.work):
+            # The grid follows a scalar, so from now on each value is recorded apart.
+            self._live = None
+            spoil_recording()
+        call.run()
 
 
 _result_dtypes: BoundedCache[Hashable, DType | tuple[DType, ...]] = BoundedCache(1024)

@@ -12,6 +12,7 @@ from tilewright.core.launch import Argument
 from tilewright.runtime.array import Array
 from tilewright.runtime.fingerprint import fingerprint
 from tilewright.runtime.interop import is_tensor
+from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.specialize import Facts, Spec, Value, describe, is_scalar, same_views
 
 _RUN_TIME = object()
@@ -81,6 +82,9 @@ class Signature:
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._simple = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = list(self._signature.parameters)
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        positional = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
+        self.live_scalars = LiveScalars(positional, {p.name for p in named} - self._constexpr)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
         bound = Bound()

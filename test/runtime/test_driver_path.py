@@ -184,6 +184,32 @@ def test_a_replay_is_never_stale(monkeypatch):
         assert_array_equal(out.numpy(), ramp(4) * factor + offset)
 
 
+def test_scalars_change_without_a_new_recording():
+    @tw.jit
+    def affine(x, out, factor, offset=0, count=8):
+        for (i,) in tw.tiles(x.shape, (32,)):
+            out.store((i,), x.load((i,), (32,)) * factor + tw.full((32,), offset + count, tw.float32))
+
+    x, out = tw.to_device(ramp(8)), tw.empty(8, tw.float32)
+    replay._plans.clear()
+    for factor, offset in ((0.5, 1), (-2.0, -7), (3.0, 0), (1.0, 2**40), (2, 2)):
+        affine(x, out, factor, offset=offset)
+        assert_array_equal(out.numpy(), ramp(8) * factor + np.float32(offset + 8))
+    assert len(replay._plans) == 3
+
+
+def test_a_grid_follows_its_scalar():
+    @tw.jit
+    def mark(out, count):
+        for (i,) in tw.tiles((count,), (32,)):
+            out.store((i,), tw.full((32,), count, tw.int32))
+
+    out = tw.to_device(np.zeros(128, np.int32))
+    for count in (0, 32, 128, 32):
+        mark(out, count)
+    assert out.numpy().tolist() == [32] * 32 + [128] * 96
+
+
 def test_caches_stay_bounded_under_changing_shapes(monkeypatch):
     caches = replay._families, replay._plans, replay._plans_at, replay._parameters, tensor_maps._maps
     for cache in caches:
