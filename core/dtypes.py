@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 
@@ -29,7 +28,9 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+        if self.name.startswith(("bfloat", "float8")):
+            import ml_dtypes  # noqa: F401  (slow to import; it teaches NumPy these names)
+        return np.dtype(self.name)
 
 
 bool_ = DType("bool", "bool", 1, "i8")

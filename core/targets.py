@@ -14,6 +14,7 @@ class Target:
     capability: tuple[int, int]
     ptx_version: int
     has_tmem: bool
+    has_int8_mma: bool = True
     shared_bytes: int = 232_448
     sm_shared_bytes: int = 233_472
     reserved_shared_bytes: int = 1024
@@ -38,7 +39,7 @@ TARGETS = {
     for target in (
         Target("sm_90a", (9, 0), 87, has_tmem=False),
         Target("sm_100a", (10, 0), 87, has_tmem=True),
-        Target("sm_103a", (10, 3), 88, has_tmem=True),
+        Target("sm_103a", (10, 3), 88, has_tmem=True, has_int8_mma=False),
     )
 }
 DEFAULT_TARGET = TARGETS["sm_90a"]

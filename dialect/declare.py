@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from mlir import ir
 from mlir.dialects import _ods_common
 
-from tilewright.dialect import attributes
+from tilewright.dialect import attributes, identity  # noqa: F401
 from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import Constraint
 

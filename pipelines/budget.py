@@ -18,7 +18,7 @@ class Frugality(enum.IntEnum):
     def consequence(self) -> str:
         return (
             "nothing is given up",
-            "stores pass through one small buffer, and accumulators have one copy",
+            "stores pass through one small buffer",
             "stores go straight from registers",
             "loads are not pipelined, and stores go straight from registers",
         )[self]

@@ -1,0 +1,82 @@
+"""Which allocations a buffer value may name, and who uses a ring."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Agent, Effect
+from tilewright.dialect.locations import error_at, name_of
+from tilewright.dialect.types import space_of
+from tilewright.pipelines.analysis.flow import forwarded
+from tilewright.pipelines.kernel import Kernel, Role
+
+Declaration = tw.Alloc | tw.Carve
+
+
+def declarations(buffer: ir.Value) -> list[Declaration]:
+    """Follows views, selects and loop-carried values back to the ops that declare memory."""
+    found, seen, pending = [], set(), [buffer]
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            if isinstance(value.owner, Declaration):
+                found.append(value.owner)
+            pending += [value.owner.source] if isinstance(value.owner, tw.BufferView) else forwarded(value)
+    return found
+
+
+def slot_of(buffer: ir.Value) -> ir.Value | None:
+    while isinstance(buffer.owner, tw.Reinterpret):
+        buffer = buffer.owner.source
+    return buffer.owner.slot if isinstance(buffer.owner, tw.StageOf) else None
+
+
+def buffer_effects(op: ir.OpView) -> list[tuple[ir.Value, Effect]]:
+    """An op's effects on shared memory and TMem."""
+    effects = op.effects() if isinstance(op, tw.Op) else ()
+    return [(value, effect) for value, effect in effects if space_of(value) in ("shared", "tmem")]
+
+
+def buffer_name(declaration: ir.OpView) -> str:
+    return name_of(declaration.location) or "buffer"
+
+
+@dataclass
+class RingEnds:
+    """The ops at the two ends of a ring, and what touches its buffers."""
+
+    ring: tw.NewRing
+    producing: list[ir.OpView] = field(default_factory=list)
+    consuming: list[ir.OpView] = field(default_factory=list)
+    buffers: list[Declaration] = field(default_factory=list)
+    agents: set[Agent] = field(default_factory=set)
+
+    def role(self, kernel: Kernel, producer: bool) -> Role:
+        ops, end = (self.producing, "producer") if producer else (self.consuming, "consumer")
+        roles = {kernel.role_around(op) for op in ops}
+        if len(roles) != 1:
+            raise error_at(self.ring, f"a ring must have one {end} role, and this one has {len(roles)}")
+        return roles.pop()
+
+    @property
+    def holds_tmem(self) -> bool:
+        return any(space_of(declaration.buffer) == "tmem" for declaration in self.buffers)
+
+
+def rings_of(kernel: Kernel) -> dict[ir.Value, RingEnds]:
+    rings = {op.ring: RingEnds(op) for op in kernel.walk(tw.NewRing)}
+    agents = defaultdict(set)
+    for op in kernel.walk():
+        if isinstance(op, tw.Take | tw.Give):
+            ends = rings[op.ring]
+            (ends.producing if isinstance(op, tw.Acquire | tw.Commit) else ends.consuming).append(op)
+        elif isinstance(op, Declaration) and op.ring is not None:
+            rings[op.ring].buffers.append(op)
+        for buffer, effect in buffer_effects(op):
+            for declaration in declarations(buffer):
+                agents[declaration].add(effect.agent)
+    for ends in rings.values():
+        ends.agents.update(*(agents[declaration] for declaration in ends.buffers))
+    return rings

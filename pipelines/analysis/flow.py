@@ -1,0 +1,89 @@
+"""Where values come from, through loops and branches, and what an op depends on."""
+
+from collections.abc import Iterable
+
+from mlir import ir
+from mlir.dialects import arith, scf
+
+from tilewright.dialect import ops as tw
+from tilewright.pipelines.rewrite import ancestors, terminator
+
+
+def _last(region: ir.Region) -> ir.OpView:
+    return terminator(region.blocks[0])
+
+
+def inflows(value: ir.Value) -> list[tuple[ir.OpView, int]]:
+    """The operands, as (op, position), that a loop or a branch forwards to one of its arguments or results."""
+    is_argument = isinstance(value.owner, ir.Block)
+    op = value.owner.owner if is_argument else value.owner
+    position = ir.BlockArgument(value).arg_number if is_argument else ir.OpResult(value).result_number
+    if isinstance(op, scf.ForOp):
+        position -= is_argument
+        return [(op, 3 + position), (_last(op.regions[0]), position)] if position >= 0 else []
+    if isinstance(op, scf.IfOp):
+        return [(_last(region), position) for region in op.regions]
+    if isinstance(op, scf.WhileOp):
+        if is_argument and value.owner == op.regions[0].blocks[0]:
+            return [(op, position), (_last(op.regions[1]), position)]
+        return [(_last(op.regions[0]), 1 + position)]
+    return []
+
+
+def forwarded(value: ir.Value) -> list[ir.Value]:
+    """The values that this one may be a copy of."""
+    if isinstance(value.owner, arith.SelectOp):
+        return [value.owner.true_value, value.owner.false_value]
+    return [op.operands[position] for op, position in inflows(value)]
+
+
+def _controls(op: ir.OpView) -> list[ir.Value]:
+    """The operands that an op needs in order to run at all."""
+    if isinstance(op, scf.ForOp):
+        return list(op.operands)[:3]
+    if isinstance(op, scf.WhileOp):
+        return [_last(op.regions[0]).operands[0]]
+    return list(op.operands)
+
+
+def dependencies(ops: Iterable[ir.OpView]) -> tuple[set[ir.OpView], set[ir.Value]]:
+    """The ops and values without which the given ops could not run as they do. The ops themselves are included."""
+    needed_ops: set[ir.OpView] = set()
+    needed_values: set[ir.Value] = set()
+    pending_ops, pending_values = list(ops), list[ir.Value]()
+    while pending_ops or pending_values:
+        if pending_ops:
+            op = pending_ops.pop()
+            if op not in needed_ops and op.operation.name != "func.func":
+                needed_ops.add(op)
+                pending_ops.append(op.parent.opview)
+                pending_values += _controls(op)
+        elif (value := pending_values.pop()) not in needed_values:
+            needed_values.add(value)
+            pending_ops.append(value.owner.owner if isinstance(value.owner, ir.Block) else value.owner)
+            pending_values += [op.operands[position] for op, position in inflows(value)]
+    return needed_ops, needed_values
+
+
+def has_effect(op: ir.OpView) -> bool:
+    """Whether an op must run even if nothing uses its results."""
+    return isinstance(op, tw.Op) and not op.pure and not isinstance(op, tw.Load | tw.Gather | tw.LoadScalar)
+
+
+def is_tile_loop(op: ir.OpView) -> bool:
+    return isinstance(op, scf.ForOp) and isinstance(op.step.owner, tw.Worker)
+
+
+def is_loop(op: ir.OpView) -> bool:
+    return isinstance(op, scf.ForOp | scf.WhileOp)
+
+
+def serial_loops(op: ir.OpView) -> list[ir.OpView]:
+    """The loops around an op whose iterations may depend on one another, innermost first."""
+    loops = []
+    for around in ancestors(op):
+        if is_tile_loop(around):
+            break
+        if is_loop(around):
+            loops.append(around)
+    return loops

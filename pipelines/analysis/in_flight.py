@@ -1,0 +1,123 @@
+"""The accesses of a role that are not yet safe to collide with, and the steps that would make them so.
+
+An access passes through up to three steps before another thread or another unit may touch the same memory:
+
+    finished    a wait has covered it, if it is asynchronous
+    fenced      a proxy fence has followed it, if TMA or the tensor cores come next
+    seen        a barrier has followed, over the role or over the cluster
+"""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Agent
+from tilewright.pipelines.analysis.accesses import Touch
+
+_UNCOMMITTED = -1
+_OLDEST = 7
+
+
+class Scope(enum.IntEnum):
+    THREAD = 0
+    ROLE = 1
+    CLUSTER = 2
+
+
+@dataclass(frozen=True)
+class Pending:
+    """`age` counts the groups closed since an asynchronous access. `signal` is the ring that reports an MMA's end."""
+
+    touch: Touch
+    finished: bool
+    age: int = 0
+    fenced: bool = False
+    seen: Scope = Scope.THREAD
+    signal: ir.Value | None = None
+
+    @staticmethod
+    def start(touch: Touch) -> "Pending":
+        is_tmem_access = touch.place.space == "tmem" and isinstance(touch.op, tw.Access)
+        finished = touch.agent is Agent.THREADS and not is_tmem_access
+        return Pending(touch, finished, _UNCOMMITTED if touch.agent is Agent.TMA_STORE else 0)
+
+    @property
+    def involves_tmem(self) -> bool:
+        return self.touch.place.space in ("tmem", "address")
+
+    @property
+    def awaits_fence(self) -> bool:
+        return self.touch.place.space == "shared" and self.touch.agent is Agent.THREADS and not self.fenced
+
+
+State = frozenset[Pending]
+
+
+class Step(enum.IntEnum):
+    """Something missing between two accesses, in the order in which such things must come."""
+
+    UNFIXABLE = enum.auto()
+    STORE_COMMIT = enum.auto()
+    STORE_READ = enum.auto()
+    STORE_WRITTEN = enum.auto()
+    WGMMA_WAIT = enum.auto()
+    TMEM_LOADS = enum.auto()
+    TMEM_STORES = enum.auto()
+    FENCE = enum.auto()
+    BARRIER = enum.auto()
+
+
+@dataclass(frozen=True)
+class Need:
+    step: Step
+    cause: Pending
+    scope: Scope = Scope.ROLE
+
+
+def to_finish(pending: Pending) -> list[Need]:
+    if pending.finished:
+        return []
+    touch = pending.touch
+    if touch.agent is Agent.TMA_STORE:
+        wait = Step.STORE_WRITTEN if touch.writes else Step.STORE_READ
+        return [Need(step, pending) for step in ([Step.STORE_COMMIT] if pending.age == _UNCOMMITTED else []) + [wait]]
+    if touch.agent is Agent.THREADS:
+        return [Need(Step.TMEM_STORES if touch.writes else Step.TMEM_LOADS, pending)]
+    return [Need(Step.WGMMA_WAIT if touch.agent is Agent.WGMMA else Step.UNFIXABLE, pending)]
+
+
+def advanced(state: Iterable[Pending], op: ir.OpView) -> list[Pending]:
+    """The same accesses after an op that may wait for them, fence them or close their group."""
+    return [_advanced(pending, op) for pending in state]
+
+
+def _advanced(pending: Pending, op: ir.OpView) -> Pending:
+    touch = pending.touch
+    if isinstance(op, tw.Barrier):
+        counts = pending.finished and (op.tmem or not pending.involves_tmem)
+        return (
+            replace(pending, seen=max(pending.seen, Scope.CLUSTER if op.cluster else Scope.ROLE)) if counts else pending
+        )
+    if isinstance(op, tw.ProxyFence):
+        return replace(pending, fenced=True, seen=Scope.THREAD) if pending.awaits_fence else pending
+    if pending.finished:
+        return pending
+    if (touch.agent, type(op)) in ((Agent.TMA_STORE, tw.StoreCommit), (Agent.WGMMA, tw.Wgmma)):
+        return replace(pending, age=min(pending.age + 1, _OLDEST))
+    if touch.agent is Agent.MMA and isinstance(op, tw.Commit) and op.after_mma and pending.signal is None:
+        return replace(pending, signal=op.ring)
+    if touch.agent is Agent.MMA and isinstance(op, tw.Wait) and op.ring == pending.signal and op.ring.owner.stages == 1:
+        return replace(pending, finished=True, seen=Scope.CLUSTER)
+    return replace(pending, finished=True, age=0) if _covers(op, pending) else pending
+
+
+def _covers(wait: ir.OpView, pending: Pending) -> bool:
+    touch = pending.touch
+    if isinstance(wait, tw.StoreWait):
+        return touch.agent is Agent.TMA_STORE and pending.age >= wait.pending and (wait.written or not touch.writes)
+    if isinstance(wait, tw.WgmmaWait):
+        return touch.agent is Agent.WGMMA and pending.age >= wait.pending
+    return isinstance(wait, tw.TmemWait) and touch.agent is Agent.THREADS and wait.stores == touch.writes

@@ -1,0 +1,87 @@
+"""Which accesses TMA can make, and the boxes that a copy is cut into."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright.core.targets import Target
+from tilewright.dialect.shared_layout import CHUNK_BYTES, LINE_BYTES, SharedLayout
+from tilewright.pipelines.analysis.integers import is_non_negative, multiple_of
+from tilewright.pipelines.analysis.views import View, view_of
+from tilewright.pipelines.kernel import Kernel
+
+ADDABLE = ("f16", "bf16", "f32", "i32")
+
+
+def obstacle(
+    kernel: Kernel,
+    memory: ir.Value,
+    offsets: Sequence[ir.Value],
+    shape: tuple[int, ...],
+    layout: SharedLayout,
+    stores: bool,
+) -> str | None:
+    """Why TMA cannot copy a tile of this shape between a view and a buffer, or None if it can."""
+    view = view_of(kernel, memory)
+    name = view.argument.name
+    if view.argument.kind == "list":
+        return f"{name} is a list, whose tensors are known only on the device"
+    if view.dense is None:
+        return f"no axis of this view of {name} has a stride of 1"
+    if not view.argument.aligned:
+        return f"the address or a stride of {name} is not a multiple of 16 bytes"
+    if view.dense in view.bounded or len(view.bounded) > 1:
+        return "TMA clips a view along one axis at most, and not along the dense one"
+    if view.argument.rank + len(view.bounded) > kernel.target.tma_rank:
+        return f"TMA takes {kernel.target.tma_rank} axes at most"
+    if multiple_of(offsets[view.dense]) * layout.itemsize % CHUNK_BYTES:
+        return "the offset along the dense axis is not known to be a multiple of 16 bytes"
+    if not all(is_non_negative(offsets[axis]) for axis in (range(len(shape)) if stores else view.bounded)):
+        return "an offset may be negative"
+    if layout.dense != view.dense:
+        return "the tensor cores need this operand with its other axis dense"
+    if box_for(kernel.target, shape, layout) is None:
+        return f"a {'x'.join(map(str, shape))} tile cannot be cut into TMA boxes, whose rows are multiples of 16 bytes"
+    return None
+
+
+def staging_layout(target: Target, view: View, shape: tuple[int, ...], itemsize: int) -> SharedLayout:
+    """The layout of a buffer through which a tile passes on its way to or from a view."""
+    dense = len(shape) - 1 if view.dense is None else view.dense
+    layout = SharedLayout.swizzled(shape, itemsize, dense)
+    if layout.width <= target.tma_box:
+        return layout
+    return SharedLayout(shape, itemsize, dense, math.gcd(layout.width, target.tma_box))
+
+
+def box_for(target: Target, shape: tuple[int, ...], layout: SharedLayout, parts: int = 1) -> tuple[int, ...] | None:
+    """The largest box that tiles the first `shape` elements of a buffer, in a multiple of `parts` along its rows."""
+    cut = cut_axis(shape, layout)
+    inner = [axis for axis in layout.row_axes if axis != cut]
+    if layout.width > target.tma_box or layout.row_bytes % CHUNK_BYTES or shape[layout.dense] % layout.width:
+        return None
+    if any(shape[axis] != layout.shape[axis] or shape[axis] > target.tma_box for axis in inner):
+        return None
+    if shape[layout.dense] > layout.width and layout.panel_bytes % LINE_BYTES:
+        return None
+    box = list(shape)
+    box[layout.dense] = layout.width
+    if cut is None:
+        return tuple(box) if parts == 1 else None
+    step_bytes = math.prod(shape[axis] for axis in inner) * layout.row_bytes
+    for count in range(parts, shape[cut] + 1, parts):
+        box[cut], uneven = divmod(shape[cut], count)
+        if not uneven and box[cut] <= target.tma_box and (count == 1 or box[cut] * step_bytes % LINE_BYTES == 0):
+            return tuple(box)
+    return None
+
+
+def cut_axis(shape: tuple[int, ...], layout: SharedLayout) -> int | None:
+    """The outermost axis of a buffer's rows, the only one of them that may take several boxes."""
+    return next((axis for axis in layout.row_axes if layout.shape[axis] > 1), None)
+
+
+def corners(shape: tuple[int, ...], box: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return list(itertools.product(*(range(0, extent, step) for extent, step in zip(shape, box, strict=True))))

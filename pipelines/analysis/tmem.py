@@ -1,0 +1,118 @@
+"""Which accesses to a TMem buffer the hardware can make, and with which instructions."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
+from tilewright.dialect import ops as tw
+from tilewright.dialect.layout import Layout, steps
+from tilewright.dialect.tmem_layout import HALF_LANES, TmemLayout
+from tilewright.dialect.types import memory_of, shape_of
+from tilewright.pipelines.analysis.integers import multiple_of
+from tilewright.pipelines.layouts import tmem_rows
+from tilewright.pipelines.rewrite import constant_of
+
+
+def is_direct(access: tw.Access, warps: int) -> bool:
+    """Whether an access is to whole cells in the warps' own lanes, and is all inside the buffer or all outside."""
+    cells, shape = memory_of(access.memory).cells, shape_of(access.tile)
+    return is_aligned(access, tmem_rows(cells, shape, warps))
+
+
+def is_aligned(access: tw.Access, layout: Layout) -> bool:
+    cells, shape = memory_of(access.memory).cells, shape_of(access.tile)
+    units = [1] * len(shape)
+    units[0] = cells.lanes
+    units[-1] *= cells.packing
+    padded = (-(-cells.shape[0] // units[0]) * units[0], *(cells.row_shape if len(shape) > 1 else ()))
+    for axis, (offset, size, whole) in enumerate(zip(access.offsets, shape, cells.shape, strict=True)):
+        at, exact = constant_of(offset), layout.reach(axis) == size
+        if at is None:
+            fits = exact and whole % size == 0 and size % units[axis] == 0 and multiple_of(offset) % size == 0
+        else:
+            # Padding registers move too, so they must land on the buffer's own padding.
+            harmless = exact or at + size == whole or isinstance(access, tw.Load)
+            fits = (
+                at % units[axis] == 0
+                and 0 <= at <= whole - size
+                and harmless
+                and at + layout.reach(axis) <= padded[axis]
+            )
+        if not fits:
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One `tcgen05.ld` or `tcgen05.st`: it moves `words`, from the lane and the column given."""
+
+    shape: str
+    words: range
+    lane: int
+    column: int
+    split: int | None
+
+
+_THREAD = np.arange(WARP_SIZE)[:, None]
+
+
+def _pattern(shape: str, words: int, split: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lane and the column of each (thread, register).
+
+    https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-memory-layout
+    """
+    t, r = _THREAD, np.arange(words)[None]
+    return {
+        "32x32b": lambda: (t + 0 * r, r + 0 * t),
+        "16x256b": lambda: (t // 4 + 8 * (r // 2 % 2), 2 * (t % 4) + r % 2 + 8 * (r // 4)),
+        "16x128b": lambda: (t // 4 + 8 * (r % 2), t % 4 + 4 * (r // 2)),
+        "16x64b": lambda: (t // 4 + 8 * (t % 2) + 0 * r, t // 2 % 2 + 2 * r),
+        "16x32bx2": lambda: (t % 16 + 0 * r, r + split * (t // 16)),
+    }[shape]()
+
+
+_LEAST_WORDS = {"32x32b": 1, "16x256b": 4, "16x128b": 2, "16x64b": 1, "16x32bx2": 1}
+
+
+@functools.lru_cache(maxsize=256)
+def transfers(cells: TmemLayout, layout: Layout, most_words: int) -> tuple[Transfer, ...] | None:
+    """The fewest instructions that move a tile, relative to each warp's first cell. None if there are none."""
+    rank, first = len(cells.shape), next(iter(layout.registers), None)
+    if cells.packing > 1 and not (first and first.size % cells.packing == 0 and first[1:] == (rank - 1, 1)):
+        return None
+    elements = layout.elements(rank)[:, :: cells.packing]
+    lanes, columns = (
+        table.reshape(-1, WARP_SIZE, elements.shape[1]) for table in cells.cell(np.moveaxis(elements, 2, 0))
+    )
+    own = np.arange(len(lanes)) % WARPGROUP_WARPS % cells.quarters
+    _, warp_columns = cells.cell(steps(layout.warps, rank).T)
+    same_lanes = (lanes - WARP_SIZE * own[:, None, None] == lanes[0]).all()
+    if not same_lanes or (columns - warp_columns[:, None, None] != columns[0]).any():
+        return None
+    found: list[Transfer] = []
+    while (start := found[-1].words.stop if found else 0) < elements.shape[1]:
+        transfer = _widest(lanes[0, :, start:], columns[0, :, start:], start, most_words)
+        if transfer is None:
+            return None
+        found.append(transfer)
+    return tuple(found)
+
+
+def _widest(lanes: np.ndarray, columns: np.ndarray, start: int, most_words: int) -> Transfer | None:
+    lane, column = int(lanes[0, 0]), int(columns[0, 0])
+    split = int(columns[HALF_LANES, 0]) - column
+    for power in reversed(range(min(most_words, lanes.shape[1]).bit_length())):
+        words = 1 << power
+        for shape, least in _LEAST_WORDS.items():
+            if words >= least and lane % HALF_LANES == 0:
+                pattern_lanes, pattern_columns = _pattern(shape, words, split)
+                if (lanes[:, :words] == lane + pattern_lanes).all() and (
+                    columns[:, :words] == column + pattern_columns
+                ).all():
+                    return Transfer(
+                        shape, range(start, start + words), lane, column, split if shape == "16x32bx2" else None
+                    )
+    return None

@@ -1,0 +1,144 @@
+"""Which tensor a view belongs to, and which accesses to global memory can meet."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilewright.core.launch import Argument
+from tilewright.dialect import ops as tw
+from tilewright.dialect.types import shape_of, space_of
+from tilewright.pipelines.analysis.flow import serial_loops
+from tilewright.pipelines.analysis.integers import linear
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.rewrite import constant_of, is_defined_in, precedes
+
+
+@dataclass(frozen=True)
+class View:
+    """A view of the argument at `position`. Its axis `i` is the tensor's `axes[i]`; `sliced` lists tensor axes."""
+
+    position: int
+    argument: Argument
+    axes: tuple[int, ...]
+    sliced: frozenset[int] = frozenset()
+
+    @property
+    def dense(self) -> int | None:
+        """The view's own axis with a stride of one."""
+        return self.axes.index(self.argument.dense_axis) if self.argument.dense_axis in self.axes else None
+
+    @property
+    def bounded(self) -> list[int]:
+        """The view's own axes whose ends are not the tensor's."""
+        return [position for position, axis in enumerate(self.axes) if axis in self.sliced]
+
+
+def view_of(kernel: Kernel, value: ir.Value) -> View:
+    op = value.owner
+    if isinstance(op, ir.Block):
+        position = ir.BlockArgument(value).arg_number
+        argument = kernel.arguments[position]
+        return View(position, argument, tuple(range(argument.rank)))
+    view = view_of(kernel, op.source)
+    if isinstance(op, tw.Index):
+        return replace(view, axes=view.axes[: op.axis] + view.axes[op.axis + 1 :])
+    if isinstance(op, tw.Slice):
+        return replace(view, sliced=view.sliced | {view.axes[op.axis]})
+    if isinstance(op, tw.Reorder):
+        return replace(view, axes=tuple(view.axes[axis] for axis in op.order))
+    return view
+
+
+def is_global_access(op: ir.OpView) -> bool:
+    return isinstance(op, tw.Op) and "memory" in op.fields and space_of(op.memory) == "global"
+
+
+def writes_global(op: tw.Op) -> bool:
+    return any(effect.writes and memory == op.memory for memory, effect in op.effects())
+
+
+def is_atomic(op: ir.OpView) -> bool:
+    return isinstance(op, tw.AtomicAdd) or (isinstance(op, tw.TmaStore) and op.add)
+
+
+class GlobalAccesses:
+    """The ops that touch each tensor argument."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._by_tensor: dict[int, list[tw.Op]] = defaultdict(list)
+        for op in filter(is_global_access, kernel.walk()):
+            self._by_tensor[self.tensor_of(op)].append(op)
+        self.written = {tensor for tensor, ops in self._by_tensor.items() if any(map(writes_global, ops))}
+        self.read = {
+            tensor
+            for tensor, ops in self._by_tensor.items()
+            if any(is_atomic(op) or not writes_global(op) for op in ops)
+        }
+
+    def tensor_of(self, op: tw.Op) -> int:
+        view = view_of(self._kernel, op.memory)
+        return view.position if view.argument.same_as is None else view.argument.same_as
+
+    def is_constant(self, op: tw.Op) -> bool:
+        """Whether the op's tensor is one that the kernel never writes."""
+        return self.tensor_of(op) not in self.written
+
+    def rivals(self, op: tw.Op) -> list[tw.Op]:
+        """The accesses to the same tensor whose order with this one could matter. It may be its own rival."""
+        if self.is_constant(op):
+            return []
+        others = self._by_tensor[self.tensor_of(op)]
+        return [
+            other
+            for other in others
+            if (writes_global(op) or writes_global(other)) and not (is_atomic(op) and is_atomic(other))
+        ]
+
+
+def may_follow(first: tw.Op, second: tw.Op) -> bool:
+    """Whether `second` can touch an element after `first` has, within one iteration of the tile loop."""
+    intervals = _comparable_intervals(first, second)
+    if precedes(first, second) and not any(a.stop <= b.start or b.stop <= a.start for _, a, b in intervals):
+        return True
+    around_second = serial_loops(second)
+    return any(
+        loop in around_second and not _strides_apart(loop, first.memory, intervals) for loop in serial_loops(first)
+    )
+
+
+_Intervals = list[tuple[dict[ir.Value, int], range, range]]
+
+
+def _comparable_intervals(first: tw.Op, second: tw.Op) -> _Intervals:
+    """For each axis where the offsets differ by a constant: their common terms, and the range of each access."""
+    if first.memory != second.memory:
+        return []
+    intervals = []
+    for (a, a_extent), (b, b_extent) in zip(_box(first), _box(second), strict=False):
+        (a_terms, a_start), (b_terms, b_start) = linear(a), linear(b)
+        if a_terms == b_terms:
+            intervals.append((a_terms, range(a_start, a_start + a_extent), range(b_start, b_start + b_extent)))
+    return intervals
+
+
+def _box(op: tw.Op) -> list[tuple[ir.Value, int]]:
+    """The offset and the extent along each axis that has them, last axis first."""
+    if isinstance(op, tw.LoadScalar):
+        return [(offset, 1) for offset in reversed(op.offsets)]
+    shape = op.box if isinstance(op, tw.TmaCopy) else shape_of(op.tile)
+    return list(zip(reversed(op.offsets), reversed(shape), strict=False))
+
+
+def _strides_apart(loop: ir.OpView, view: ir.Value, intervals: _Intervals) -> bool:
+    """Whether different iterations of a loop keep to different parts of some axis."""
+    if not isinstance(loop, scf.ForOp) or constant_of(loop.step) is None or is_defined_in(view, loop):
+        return False
+    counter = loop.induction_variable
+    return any(
+        abs(terms.get(counter, 0)) * constant_of(loop.step) >= max(a.stop, b.stop) - min(a.start, b.start)
+        and not any(term != counter and is_defined_in(term, loop) for term in terms)
+        for terms, a, b in intervals
+    )

@@ -1,0 +1,76 @@
+"""Takes a module at the `nvvm` stage to PTX with upstream passes, and PTX to a cubin with ptxas."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuda.pathfinder import find_nvidia_binary_utility
+from mlir import ir
+from mlir.dialects import gpu
+from mlir.passmanager import PassManager
+
+from tilewright.core.errors import CompileError
+from tilewright.core.launch import Launch
+from tilewright.core.targets import Target
+
+_TO_PTX = (
+    "builtin.module("
+    "gpu.module(convert-scf-to-cf,convert-nvvm-to-llvm,convert-gpu-to-nvvm,reconcile-unrealized-casts),"
+    "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
+    "gpu-module-to-binary{format=isa})"
+)
+
+
+def _only_container(module: ir.Module) -> gpu.GPUModuleOp:
+    containers = [op for op in module.body if isinstance(op, gpu.GPUModuleOp)]
+    if len(containers) != 1:
+        raise CompileError(f"machine code is made for one kernel at a time, and this module has {len(containers)}")
+    return containers[0]
+
+
+def launch_of(module: ir.Module) -> Launch:
+    return Launch.from_json(_only_container(module).attributes["tw.launch"].value)
+
+
+def to_ptx(module: ir.Module) -> str:
+    """Consumes the module."""
+    _only_container(module)
+    PassManager.parse(_TO_PTX, module.context).run(module.operation)
+    binary = next(op for op in module.body if isinstance(op, gpu.BinaryOp))
+    return str(gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0"))
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """`warnings` are what ptxas said about lost performance, such as serialised wgmmas."""
+
+    cubin: bytes
+    registers: int
+    spill_bytes: int
+    warnings: tuple[str, ...]
+
+
+def to_cubin(ptx: str, target: Target) -> Assembled:
+    # nvJitLink would save a process, but it ignores setmaxnreg.
+    ptxas = find_nvidia_binary_utility("ptxas")
+    if ptxas is None:
+        raise CompileError("ptxas was not found", help="pip install nvidia-cuda-nvcc")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        command = [ptxas, "-v", "-lineinfo", "-arch", target.name, "kernel.ptx", "-o", "kernel.cubin"]
+        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        if ran.returncode:
+            raise Rejected(f"ptxas refused the kernel:\n{ran.stderr.strip()}")
+        cubin = Path(folder, "kernel.cubin").read_bytes()
+    return Assembled(
+        cubin,
+        registers=max(map(int, re.findall(r"Used (\d+) registers", ran.stderr)), default=0),
+        spill_bytes=sum(map(int, re.findall(r"(\d+) bytes spill stores", ran.stderr))),
+        warnings=tuple(re.findall(r"Potential Performance Loss: (.*)", ran.stderr)),
+    )
+
+
+class Rejected(CompileError):
+    """ptxas does not accept the PTX."""

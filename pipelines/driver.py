@@ -1,0 +1,79 @@
+"""Compiles IR text to a binary, and says whose fault it is when that fails."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+
+from mlir import ir
+
+from tilewright.core.binary import Binary
+from tilewright.core.errors import CompileError, InternalError, Note
+from tilewright.core.targets import Target, as_target
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Stage
+from tilewright.dialect.locations import error_at
+from tilewright.dialect.module import to_text
+from tilewright.pipelines import assemble, manager
+from tilewright.pipelines.kernel import kernels_of, target_of
+from tilewright.pipelines.report import report_on
+
+
+def lower_text(text: str, stage: str, target: Target | str | None = None) -> str:
+    """The module at a later stage: "tile", "async", "placed" or "nvvm". With no target, its own is used."""
+    if stage not in map(str, Stage):
+        raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(map(str, Stage))}")
+    module = _read(text, "-", target)
+    with _reproducible(text, module):
+        manager.lower(module, Stage[stage.upper()])
+    return to_text(module)
+
+
+def compile_text(text: str, target: Target | str | None = None, source_name: str = "-") -> Binary:
+    """Compiles a module that holds one kernel, from the `tile`, `async` or `placed` stage."""
+    module = _read(text, source_name, target)
+    with module.context, ir.Location.unknown(), _reproducible(text, module):
+        if len(kernels := kernels_of(module)) != 1:
+            raise CompileError(f"{source_name} must hold one kernel, and it holds {len(kernels)}")
+        inline_ptx = [error_at(op, "") for op in kernels[0].walk(tw.InlinePtx)]
+        manager.lower(module, Stage.PLACED)
+        placed = ir.Module.parse(to_text(module))
+        manager.lower(module, Stage.NVVM)
+        report, launch = report_on(kernels_of(placed)[0]), assemble.launch_of(module)
+        ptx = assemble.to_ptx(module)
+        try:
+            assembled = assemble.to_cubin(ptx, target_of(placed))
+        except assemble.Rejected as error:
+            if not inline_ptx:
+                raise RuntimeError(error.message) from None
+            raise CompileError(error.message, inline_ptx[0].span, help="check the text of each inline_ptx") from None
+    remarks = (*report.remarks, *(Note(f"ptxas: {warning}") for warning in assembled.warnings))
+    report = dataclasses.replace(
+        report, remarks=remarks, registers=assembled.registers, spill_bytes=assembled.spill_bytes
+    )
+    return Binary(text, ptx, assembled.cubin, launch, report)
+
+
+def _read(text: str, source_name: str, target: Target | str | None) -> ir.Module:
+    module = manager.parse(text, source_name)
+    manager.set_target(module, None if target is None else as_target(target))
+    return module
+
+
+@contextlib.contextmanager
+def _reproducible(text: str, module: ir.Module) -> Iterator[None]:
+    """Turns anything but a CompileError into an InternalError, and saves the module that caused it."""
+    target = target_of(module)
+    try:
+        yield
+    except CompileError:
+        raise
+    except Exception as error:
+        with tempfile.NamedTemporaryFile(
+            "w", prefix="tilewright-", suffix=".mlir", delete=False, encoding="utf-8"
+        ) as file:
+            file.write(text)
+        raise InternalError(
+            f"internal error, which is Tilewright's fault and not your kernel's: {type(error).__name__}: {error}",
+            help=f"please report it with this file; to reproduce it, run tilewright-opt {file.name} --lower-to=cubin --target={target}",
+        ) from error

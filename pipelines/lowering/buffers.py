@@ -1,0 +1,37 @@
+"""Lowers buffers to their addresses, and sends each load and store to the lowering for its memory."""
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.types import memory_of, space_of
+from tilewright.pipelines.integer import value_of
+from tilewright.pipelines.lowering.context import Lowering, lowers
+from tilewright.pipelines.lowering.global_memory import load_global, store_global
+from tilewright.pipelines.lowering.shared_access import load_shared, store_shared
+from tilewright.pipelines.lowering.tensor_memory import load_tmem, store_tmem
+
+
+@lowers(tw.Alloc)
+def _alloc(lowering: Lowering, op: tw.Alloc) -> ir.Value:
+    return value_of(op.offset)
+
+
+@lowers(tw.Reinterpret)
+def _reinterpret(lowering: Lowering, op: tw.Reinterpret) -> ir.Value:
+    return value_of(lowering.address(op.source))
+
+
+@lowers(tw.StageOf)
+def _stage(lowering: Lowering, op: tw.StageOf) -> ir.Value:
+    stride = memory_of(op.source).cells.columns if space_of(op.source) == "tmem" else op.source.owner.stride
+    return value_of(lowering.address(op.source) + lowering.address(op.slot) * stride)
+
+
+@lowers(tw.Load)
+def _load(lowering: Lowering, op: tw.Load) -> object:
+    return {"global": load_global, "shared": load_shared, "tmem": load_tmem}[memory_of(op.memory).space](lowering, op)
+
+
+@lowers(tw.Store)
+def _store(lowering: Lowering, op: tw.Store) -> None:
+    {"global": store_global, "shared": store_shared, "tmem": store_tmem}[memory_of(op.memory).space](lowering, op)

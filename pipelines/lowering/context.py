@@ -1,0 +1,220 @@
+"""The state that all lowerings share: thread numbers, kernel parameters, and the values behind `tw` types.
+
+A tile becomes one vector in each thread, a buffer its address, and a slot its index. Until every op is lowered the
+old ops and types stay, joined to the new by casts, so that each lowering can still ask the analyses about them.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from tilewright.core.launch import MapRecipe, Parameter
+from tilewright.core.targets import WARP_SIZE
+from tilewright.dialect import ops as tw
+from tilewright.dialect.layout import Digits, Layout
+from tilewright.dialect.types import element_of, int_type, is_tile, layout_of, space_of
+from tilewright.dialect.verify import walk
+from tilewright.pipelines.analysis.buffers import rings_of
+from tilewright.pipelines.analysis.views import GlobalAccesses
+from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
+from tilewright.pipelines.kernel import Kernel, Role
+from tilewright.pipelines.rewrite import at_start, emit
+
+GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
+ARENA_SYMBOL = "tw_arena"
+_DYNAMIC_INDEX = -(2**31)
+
+Handler = Callable[["Lowering", Any], Any]
+HANDLERS: dict[str, Handler] = {}
+_HandlerT = TypeVar("_HandlerT", bound=Handler)
+# What a handler returns to leave an upstream op as it is.
+KEEP = object()
+
+
+def lowers(*ops: Any) -> Callable[[_HandlerT], _HandlerT]:
+    """Registers a function that builds an op's replacement and returns its results: None, one value or a list."""
+
+    def register(handler: _HandlerT) -> _HandlerT:
+        HANDLERS.update({op.OPERATION_NAME: handler for op in ops})
+        return handler
+
+    return register
+
+
+def pointer_type(space: int) -> ir.Type:
+    return llvm.PointerType.get(space)
+
+
+def storage_type(element: ir.Type) -> ir.Type:
+    """LLVM has no fp8, so it travels as i8."""
+    return int_type(8) if isinstance(element, ir.FloatType) and element.width == 8 else element
+
+
+def lowered_type(old: ir.Type) -> ir.Type:
+    if is_tile(old):
+        return ir.VectorType.get([layout_of(old).register_count], storage_type(element_of(old)))
+    return int_type() if space_of(old) in ("shared", "tmem") or str(old) == "!tw.slot" else storage_type(old)
+
+
+def cast(value: ir.Value, to: ir.Type) -> ir.Value:
+    return value if value.type == to else emit("builtin.unrealized_conversion_cast", [value], to)
+
+
+def advance(pointer: ir.Value, distance: Index, element: ir.Type | None = None) -> ir.Value:
+    """A pointer moved by a number of elements, or of bytes."""
+    if isinstance(distance, int) and distance == 0:
+        return pointer
+    step = value_of(distance, distance.value.type.width if isinstance(distance, Int) else 64)
+    return llvm.GEPOp(pointer.type, pointer, [step], [_DYNAMIC_INDEX], element or int_type(8), None).result
+
+
+def special_register(name: str) -> Int:
+    return Int(emit(f"nvvm.read.ptx.sreg.{name}", [], int_type()))
+
+
+def shuffle(word: ir.Value, lane: Index, kind: nvvm.ShflKind) -> ir.Value:
+    return nvvm.ShflOp(word.type, value_of(-1), word, value_of(lane), value_of(WARP_SIZE - 1), kind).result
+
+
+def digit_coordinates(number: Index, digits: Digits, rank: int) -> list[Index]:
+    coordinates: list[Index] = [0] * rank
+    for position, digit in enumerate(digits):
+        if digit.axis is not None:
+            coordinates[digit.axis] += (number if position == len(digits) - 1 else number % digit.size) * digit.stride
+        number = number // digit.size
+    return coordinates
+
+
+def _is_first_copy(number: Index, digits: Digits) -> Condition:
+    conditions = []
+    for digit in digits:
+        conditions.append(digit.axis is not None or equal(number % digit.size, 0))
+        number = number // digit.size
+    return all_of(*conditions)
+
+
+class Lowering:
+    """`role` is the one being lowered. In a `solo` role a single thread runs everything."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.target = kernel, kernel.target
+        self.tensors, self.rings = GlobalAccesses(kernel), rings_of(kernel)
+        self.whole, self.roles, self.cluster = kernel.whole, kernel.roles, kernel.cluster
+        self.role: Role = self.whole
+        self.solo = False
+        self.parameters: dict[Parameter, ir.Value] = {}
+        # What stands for each view, ring and region: none of them is a single value.
+        self.objects: dict[ir.Value, Any] = {}
+        self._values: dict[ir.Value, ir.Value] = {}
+        self._lowered: list[ir.OpView] = []
+        paired = any(op.paired for op in kernel.walk(tw.Mma))
+        self.cta_group = nvvm.CTAGroupKind.CTA_2 if paired else nvvm.CTAGroupKind.CTA_1
+        with at_start(kernel.body, kernel.function):
+            self.block_thread = special_register("tid.x")
+            self.lane = self.block_thread % WARP_SIZE
+            # The shuffle tells ptxas that the number is the same across the warp, so it can use uniform registers.
+            self.block_warp = Int(shuffle(value_of(self.block_thread // WARP_SIZE), 0, nvvm.ShflKind.idx))
+            self._arena = llvm.AddressOfOp(pointer_type(SHARED), ARENA_SYMBOL).result
+
+    def lower(self, ops: Iterable[ir.OpView]) -> None:
+        """Lowers ops where they stand. They are erased later, all together."""
+        for op in ops:
+            handler = HANDLERS.get(op.operation.name)
+            if handler is None:
+                for region in op.regions:
+                    for block in region:
+                        self.lower(list(block))
+                continue
+            with ir.InsertionPoint(op), op.location:
+                built = handler(self, op)
+                if built is KEEP:
+                    continue
+            if built is not None:
+                self._values.update(zip(op.results, built if isinstance(built, list) else [built], strict=True))
+            self._lowered.append(op)
+
+    def finish(self) -> None:
+        """Erases the lowered ops, and gives every remaining value its new type."""
+        for old, new in self._values.items():
+            while new in self._values:
+                new = self._values[new]
+            old.replace_all_uses_with(new)
+        for op in reversed(self._lowered):
+            op.erase()
+        retyped: dict[ir.Type, ir.Type] = {}
+        for op in walk(self.kernel.body):
+            values = (
+                [*op.results, *(a for region in op.regions for block in region for a in block.arguments)]
+                if op.regions
+                else op.results
+            )
+            for value in values:
+                old = value.type
+                if old not in retyped:
+                    retyped[old] = lowered_type(old)
+                value.set_type(retyped[old])
+
+    def get(self, value: ir.Value) -> ir.Value:
+        """The lowered form of a tile, a buffer, a slot or a scalar."""
+        return self._values.get(value) or cast(value, lowered_type(value.type))
+
+    def address(self, buffer: ir.Value) -> Index:
+        """A buffer's offset in the arena or its address in TMem, or a slot's index."""
+        return index(self.get(buffer))
+
+    def shared(self, offset: Index) -> ir.Value:
+        return advance(self._arena, offset)
+
+    def parameter(self, kind: Any, position: int, axis: int = 0, recipe: MapRecipe | None = None) -> ir.Value:
+        key, argument = Parameter(kind, position, axis, recipe), self.kernel.arguments[position]
+        if key not in self.parameters:
+            types = {
+                "pointer": pointer_type(GLOBAL),
+                "table": pointer_type(GLOBAL),
+                "map": pointer_type(GENERIC),
+                "length": int_type(),
+                "scalar": storage_type(ir.Type.parse(argument.dtype.mlir)),
+            }
+            of_type = types.get(kind, int_type(64 if argument.wide else 32))
+            self.parameters[key] = self.kernel.body.add_argument(of_type, self.kernel.function.location)
+        return self.parameters[key]
+
+    @property
+    def warp(self) -> Index:
+        return 0 if self.role.warps == 1 else self.block_warp - self.role.first_warp
+
+    @property
+    def thread(self) -> Index:
+        return 0 if self.solo else self.block_thread - self.role.first_warp * WARP_SIZE
+
+    @property
+    def threads(self) -> int:
+        return 1 if self.solo else self.role.warps * WARP_SIZE
+
+    @property
+    def rank(self) -> Index:
+        return special_register("cluster.ctarank") if self.cluster > 1 else 0
+
+    @property
+    def is_issuer(self) -> Condition:
+        """Whether this is the one thread of the role that issues TMA copies and MMAs."""
+        return equal(self.thread, 0)
+
+    def _numbers(self, layout: Layout) -> list[tuple[Index, Digits]]:
+        return [
+            (self.lane, layout.lanes),
+            (self.warp, layout.warps),
+            (self.rank if layout.blocks else 0, layout.blocks),
+        ]
+
+    def coordinates(self, layout: Layout, rank: int) -> list[Index]:
+        """The coordinates of this thread's first register."""
+        parts = [digit_coordinates(number, digits, rank) for number, digits in self._numbers(layout)]
+        return [functools.reduce(lambda a, b: a + b, along) for along in zip(*parts, strict=True)]
+
+    def is_first_copy(self, layout: Layout, across_blocks: bool) -> Condition:
+        """Of threads that hold the same elements, whether this is the one that writes them."""
+        return all_of(*(_is_first_copy(*level) for level in self._numbers(layout)[: 2 + across_blocks]))

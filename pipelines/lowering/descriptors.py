@@ -1,0 +1,46 @@
+"""The 64-bit descriptors by which the tensor cores find an operand in shared memory.
+
+    bits 0-13   address / 16            bits 32-45  bytes between groups of eight rows / 16
+    bits 16-29  bytes between panels / 16    bit 46  set for tcgen05        bits 62-63  swizzle
+
+https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-shared-memory-layout
+"""
+
+from mlir import ir
+from mlir.dialects import arith
+
+from tilewright.dialect.shared_layout import SWIZZLE_ROWS
+from tilewright.dialect.types import int_type, memory_of
+from tilewright.pipelines.integer import Index, Int, value_of
+from tilewright.pipelines.lowering.context import Lowering
+from tilewright.pipelines.lowering.shared_access import unswizzled_offset
+from tilewright.pipelines.rewrite import emit
+
+_SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
+_UNIT = 16
+
+
+class Operand:
+    """A matrix in shared memory, of which this warp's part starts at `first` along M or N."""
+
+    def __init__(self, lowering: Lowering, buffer: ir.Value, depth_axis: int, first: Index = 0) -> None:
+        self._layout = layout = memory_of(buffer).layout
+        self.transposed = layout.dense != depth_axis
+        arena = Int(emit("llvm.ptrtoint", [lowering.shared(0)], int_type()))
+        # In a cluster, the high bits of a shared address hold the block's rank.
+        self._start = (arena & 0x3FFFF) // _UNIT + (lowering.address(buffer) + self._offset(first, 0)) // _UNIT
+        panels = layout.panel_bytes // _UNIT if self.transposed else 1
+        self._low = panels << 16
+        self._high = (
+            SWIZZLE_ROWS * layout.swizzle // _UNIT
+            | lowering.target.has_tmem << 14
+            | _SWIZZLE_CODES[layout.swizzle] << 30
+        )
+
+    def _offset(self, across: Index, depth: int) -> Index:
+        row, column = (depth, across) if self.transposed else (across, depth)
+        return unswizzled_offset(self._layout, row, column)  # type: ignore[no-any-return]
+
+    def descriptor(self, across: int, depth: int) -> ir.Value:
+        low = self._start + (self._offset(across, depth) // _UNIT + self._low)
+        return arith.ori(emit("arith.extui", [value_of(low)], int_type(64)), value_of(self._high << 32, 64))

@@ -1,0 +1,175 @@
+"""Lowers loads and stores between registers and global memory: in vectors where they can be, and always masked."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.layout import steps
+from tilewright.dialect.types import element_of, itemsize_of, layout_of, shape_of
+from tilewright.pipelines.analysis.views import view_of
+from tilewright.pipelines.integer import (
+    Condition,
+    Index,
+    Int,
+    all_of,
+    any_of,
+    equal,
+    index,
+    less,
+    truth,
+    widened,
+    within,
+)
+from tilewright.pipelines.layouts import VECTOR_BYTES
+from tilewright.pipelines.lowering.arithmetic import storage_constant
+from tilewright.pipelines.lowering.context import Lowering, advance, lowered_type, lowers, storage_type
+from tilewright.pipelines.lowering.predicated import add_atomically, load_words, store_words
+from tilewright.pipelines.lowering.registers import elements, from_words, joined, runs, to_words
+from tilewright.pipelines.lowering.views import Window, window_of
+
+
+def element_pointer(window: Window, positions: list[Index], element: ir.Type) -> ir.Value:
+    """The address of the element at a position along each axis of a view."""
+    offset: Index = 0
+    bits = window.whole_size(window.axes[0]).value.type.width if window.axes else 64  # type: ignore[union-attr]
+    at = window.starts | {
+        axis: window.start(axis) + position for axis, position in zip(window.axes, positions, strict=True)
+    }
+    for axis, position in at.items():
+        offset = offset + (widened(position, 64) if bits == 64 else position) * window.stride(axis)
+    return advance(window.fetch("pointer", 0), offset, storage_type(element))
+
+
+class _Tile:
+    """Where each register of a tile lies in a view, and whether it lies inside."""
+
+    def __init__(self, lowering: Lowering, op: Any) -> None:
+        self._op, self._lowering = op, lowering
+        self.window, self.layout, self.shape = window_of(lowering, op.memory), layout_of(op.tile), shape_of(op.tile)
+        self._thread = lowering.coordinates(self.layout, len(self.shape))
+        gathers = isinstance(op, tw.RowAccess)
+        self._offsets: list[Index] = [0] * gathers + [index(offset) for offset in op.offsets]
+        self._rows: dict[int, Index] = {}
+        if gathers:
+            held = steps(layout_of(op.rows).registers, 1)[:, 0].tolist()
+            self._rows = dict(zip(held, map(Int, elements(lowering.get(op.rows))), strict=True))
+        view = view_of(lowering.kernel, op.memory)
+        self.dense = None if gathers and view.dense == 0 else view.dense
+        self._aligned = view.argument.aligned
+
+    def _position(self, axis: int, step: int) -> Index:
+        return self._rows[step] if axis == 0 and self._rows else self._offsets[axis] + self._thread[axis] + step
+
+    def in_vectors_or_not(self, access: Callable[[int], ir.Value | None], result: list[ir.Type]) -> list[ir.Value]:
+        """Builds an access twice. Vectors serve a tile in which none is misaligned, or partly outside the view."""
+        length, dense = 1, self.dense
+        if dense is not None and self._aligned:
+            length = math.gcd(
+                self.layout.contiguous(dense), VECTOR_BYTES // itemsize_of(self._op.tile), self.shape[dense]
+            )
+        if dense is None or length == 1:
+            return list(filter(None, [access(1)]))
+        axis, offset = self.window.axes[dense], self._offsets[dense]
+        start, size = self.window.start(axis), self.window.size(axis)
+        clips_evenly = any_of(equal(size % length, 0), less(offset, size - (self.shape[dense] - 1)))
+        branch = scf.IfOp(
+            truth(all_of(equal(offset % length, 0), equal(start % length, 0), clips_evenly)), result, has_else=True
+        )
+        for block, each in ((branch.then_block, length), (branch.else_block, 1)):
+            with ir.InsertionPoint(block):
+                scf.YieldOp(list(filter(None, [access(each)])))
+        return list(branch.results)
+
+    def places(self, length: int, allowed: Condition = True) -> list[tuple[list[int], ir.Value, int, Condition]]:
+        """For each run: its registers, a pointer, a distance in bytes from that, and whether it is inside."""
+        rank, window, itemsize = len(self.shape), self.window, itemsize_of(self._op.tile)
+        reached = steps(self.layout.owners, rank).max(axis=0)
+
+        @functools.cache
+        def inside(axis: int, step: int) -> Condition:
+            real = reached[axis] + step < self.shape[axis] or less(self._thread[axis], self.shape[axis] - step)
+            return all_of(
+                bool(real) if not isinstance(real, ir.Value) else real,
+                within(self._position(axis, step), window.size(window.axes[axis])),
+            )
+
+        @functools.cache
+        def row(outer: tuple[int, ...]) -> tuple[ir.Value, Condition]:
+            pointer = element_pointer(
+                window, [self._position(*at) for at in enumerate(outer)], element_of(self._op.tile)
+            )
+            return pointer, all_of(
+                allowed, window.exists, *(inside(*at) for at in enumerate(outer) if at[0] != self.dense)
+            )
+
+        found = []
+        for registers, step in runs(self.layout, rank, self.dense or 0, length):
+            if all(at < size for at, size in zip(step, self.shape, strict=True)):
+                pointer, condition = row(tuple(0 if axis == self.dense else at for axis, at in enumerate(step)))
+                along = 0 if self.dense is None else step[self.dense]
+                found.append(
+                    (
+                        registers,
+                        pointer,
+                        along * itemsize,
+                        all_of(condition, self.dense is None or inside(self.dense, along)),
+                    )
+                )
+        return found
+
+
+@lowers(tw.Gather)
+def load_global(lowering: Lowering, op: tw.Load | tw.Gather) -> list[ir.Value]:
+    tile, element = _Tile(lowering, op), storage_type(element_of(op.tile))
+    fill, is_constant = storage_constant(op.fill, element_of(op.tile)), lowering.tensors.is_constant(op)
+
+    def load(length: int) -> ir.Value:
+        parts, padding = [fill] * tile.layout.register_count, to_words([fill] * length)
+        for registers, pointer, offset, inside in tile.places(length):
+            words = load_words(pointer, offset, length * itemsize_of(op.tile), inside, is_constant, padding)
+            for register, part in zip(registers, from_words(words, element), strict=True):
+                parts[register] = part
+        return joined(parts)
+
+    return tile.in_vectors_or_not(load, [lowered_type(op.tile.type)])
+
+
+@lowers(tw.Scatter)
+def store_global(lowering: Lowering, op: tw.Store | tw.Scatter) -> None:
+    tile, parts = _Tile(lowering, op), elements(lowering.get(op.tile))
+    is_writer = lowering.is_first_copy(tile.layout, across_blocks=True)
+
+    def store(length: int) -> None:
+        for registers, pointer, offset, inside in tile.places(length, is_writer):
+            store_words(pointer, offset, to_words([parts[register] for register in registers]), inside)
+
+    tile.in_vectors_or_not(store, [])
+
+
+@lowers(tw.AtomicAdd)
+def _atomic_add(lowering: Lowering, op: tw.AtomicAdd) -> None:
+    tile, parts = _Tile(lowering, op), elements(lowering.get(op.tile))
+    for (register,), pointer, offset, inside in tile.places(1, lowering.is_first_copy(tile.layout, across_blocks=True)):
+        add_element(pointer, offset, parts[register], inside)
+
+
+def add_element(pointer: ir.Value, offset: int, value: ir.Value, condition: Condition) -> None:
+    add_atomically(
+        pointer, offset, to_words([value])[0] if value.type.width == 16 else value, str(value.type), condition
+    )
+
+
+@lowers(tw.LoadScalar)
+def _load_scalar(lowering: Lowering, op: tw.LoadScalar) -> ir.Value:
+    window, positions = window_of(lowering, op.memory), [index(offset) for offset in op.offsets]
+    inside = all_of(
+        window.exists, *(within(at, window.size(axis)) for axis, at in zip(window.axes, positions, strict=True))
+    )
+    pointer = element_pointer(window, positions, op.value.type)
+    words = load_words(pointer, 0, itemsize_of(op.value), inside, lowering.tensors.is_constant(op))
+    return from_words(words, storage_type(op.value.type))[0]

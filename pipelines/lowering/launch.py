@@ -1,0 +1,109 @@
+"""Derives a kernel's launch description."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from mlir import ir
+
+from tilewright.core.launch import HostExpression, Launch, Parameter
+from tilewright.core.targets import WARP_SIZE
+from tilewright.dialect import ops as tw
+from tilewright.dialect.locations import error_at
+from tilewright.pipelines.analysis.views import GlobalAccesses, view_of
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.rewrite import constant_of
+from tilewright.pipelines.shared_memory import shared_bytes
+
+_OPERATORS = {
+    "addi": "add",
+    "subi": "sub",
+    "muli": "mul",
+    "floordivsi": "floordiv",
+    "ceildivsi": "ceildiv",
+    "minsi": "min",
+    "maxsi": "max",
+}
+
+
+def describe(kernel: Kernel) -> Launch:
+    """All of the description but its parameters, which only lowering discovers."""
+    name = kernel.function.sym_name.value
+    if not (name.isascii() and name.isidentifier()):
+        raise error_at(
+            kernel.function, f"{name!r} cannot be a PTX name", help="use ASCII letters, digits and underscores"
+        )
+    tensors, walks_tiles = GlobalAccesses(kernel), bool(kernel.walk(tw.Worker))
+    if walks_tiles and (query := kernel.walk((tw.ProgramId, tw.NumPrograms))):
+        raise error_at(query[0], "a kernel that has tw.worker leaves its grid to the compiler")
+    arguments = []
+    for position, argument in enumerate(kernel.arguments):
+        tensor = position if argument.same_as is None else argument.same_as
+        arguments.append(dataclasses.replace(argument, read=tensor in tensors.read, written=tensor in tensors.written))
+    work = _work(kernel)
+    # Blocks that set up rings or tensor memory stay, to spread that cost and to keep their pipelines full.
+    persistent = (
+        bool(kernel.walk((tw.NewRing, tw.NewRegion)))
+        if kernel.options.persistent is None
+        else kernel.options.persistent
+    )
+    return Launch(
+        name=name,
+        target=kernel.target.name,
+        arguments=tuple(arguments),
+        parameters=(),
+        threads=kernel.whole.warps * WARP_SIZE,
+        shared_bytes=shared_bytes(kernel),
+        tmem_columns=_most_columns(kernel),
+        cluster=kernel.cluster,
+        grid="manual" if not walks_tiles else "persistent" if persistent or work is None else "covering",
+        work=work,
+    )
+
+
+def with_parameters(launch: Launch, parameters: Iterable[Parameter]) -> Launch:
+    return dataclasses.replace(launch, parameters=tuple(parameters))
+
+
+def _most_columns(kernel: Kernel) -> int:
+    held = most = 0
+    for op in kernel.walk((tw.RegionAlloc, tw.RegionFree)):
+        held += op.region.owner.columns * (1 if isinstance(op, tw.RegionAlloc) else -1)
+        most = max(most, held)
+    return most
+
+
+def _work(kernel: Kernel) -> HostExpression | None:
+    """The number of tiles, if it is counted once, from what the host knows. Every role counts the same."""
+    counts = kernel.walk(tw.TileCount)
+    if not counts or any(op.operation.block != kernel.role_around(op).block for op in counts):
+        return None
+    totals = set()
+    for op in counts:
+        total: HostExpression = 1
+        for extent, size in zip(op.extents, op.tile, strict=True):
+            if (known := _on_host(kernel, extent)) is None:
+                return None
+            tiles = ("ceildiv", ("max", known, 0), size)
+            total = tiles if total == 1 else ("mul", total, tiles)
+        totals.add(total)
+    return totals.pop() if len(totals) == 1 else None
+
+
+def _on_host(kernel: Kernel, value: ir.Value, depth: int = 0) -> HostExpression | None:
+    op = value.owner
+    if isinstance(op, ir.Block):
+        return ("scalar", ir.BlockArgument(value).arg_number) if op == kernel.body else None
+    if isinstance(op, tw.Dim):
+        view = view_of(kernel, op.source)
+        is_whole = view.argument.kind == "tensor" and op.axis not in view.bounded
+        return ("size", view.position, view.axes[op.axis]) if is_whole else None
+    if isinstance(op, tw.ListLength):
+        return "length", ir.BlockArgument(op.source).arg_number
+    name = op.operation.name.removeprefix("arith.")
+    if name == "constant" or depth > 8:
+        return constant_of(value)  # type: ignore[no-any-return]
+    operands = [_on_host(kernel, operand, depth + 1) for operand in op.operands]
+    if name == "extsi":
+        return operands[0]
+    divides_safely = "div" not in name or (constant_of(op.operands[-1]) or 0) > 0
+    return (_OPERATORS[name], *operands) if name in _OPERATORS and None not in operands and divides_safely else None

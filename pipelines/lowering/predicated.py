@@ -1,0 +1,41 @@
+"""Accesses to global memory under a predicate. LLVM would give each a branch of its own, so they are inline PTX."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright.dialect.types import int_type
+from tilewright.pipelines.integer import Condition, truth
+from tilewright.pipelines.lowering.registers import assembly, operand_list, word_types
+from tilewright.pipelines.rewrite import constant as constant_value
+from tilewright.pipelines.rewrite import emit
+
+
+def _widened(words: Sequence[ir.Value]) -> list[ir.Value]:
+    """PTX has no 8-bit registers."""
+    return [emit("arith.extui", [word], int_type(16)) if word.type.width == 8 else word for word in words]
+
+
+def _shape(words: Sequence[ir.Value]) -> str:
+    return f"{f'.v{len(words)}' * (len(words) > 1)}.b{words[0].type.width}"
+
+
+def load_words(
+    pointer: ir.Value, offset: int, size: int, condition: Condition, constant: bool, fill: Sequence[ir.Value] = ()
+) -> list[ir.Value]:
+    """Reads `size` bytes, or gives `fill`. `constant` memory is not written while the kernel runs."""
+    fill = fill or [constant_value(0, kind) for kind in word_types(size)]
+    count, held = len(fill), _widened(fill)
+    text = f"@${count + 1} ld.global{'.nc' * constant}{_shape(fill)} {operand_list(0, count)}, [${count}+{offset}];"
+    words = assembly(text, [word.type for word in held], [pointer, truth(condition)], tied=held)
+    return [emit("arith.trunci", words, int_type(8))] if size == 1 else words
+
+
+def store_words(pointer: ir.Value, offset: int, words: Sequence[ir.Value], condition: Condition) -> None:
+    text = f"@$1 st.global{_shape(words)} [$0+{offset}], {operand_list(2, len(words))};"
+    assembly(text, inputs=[pointer, truth(condition), *_widened(words)])
+
+
+def add_atomically(pointer: ir.Value, offset: int, value: ir.Value, element: str, condition: Condition) -> None:
+    kind = {"f16": "noftz.f16", "bf16": "noftz.bf16", "i32": "u32", "i64": "u64"}.get(element, element)
+    assembly(f"@$1 red.global.add.{kind} [$0+{offset}], $2;", inputs=[pointer, truth(condition), value])

@@ -1,0 +1,74 @@
+"""Lowers warp roles to branches on the warp's number, and shares the registers out among them."""
+
+from mlir import ir
+from mlir.dialects import nvvm, scf
+
+from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
+from tilewright.dialect.types import int_type, is_tile
+from tilewright.dialect.verify import walk
+from tilewright.pipelines.integer import all_of, equal, less, truth, within
+from tilewright.pipelines.kernel import Kernel, Role
+from tilewright.pipelines.lowering.context import Lowering, lowers
+from tilewright.pipelines.lowering.synchronisation import sync_warp
+from tilewright.pipelines.rewrite import only_if
+
+_REGISTER_UNIT = 8
+
+
+def is_solo(role: Role) -> bool:
+    """Whether one thread is enough for a role, because it only computes scalars and issues work."""
+    return role.warps == 1 and not any(
+        is_tile(value) for op in walk(role.block) for value in (*op.operands, *op.results)
+    )
+
+
+def register_shares(kernel: Kernel) -> tuple[int, int] | None:
+    """The registers of a compute thread and of a helper, if the helpers fill a warpgroup that can give some away."""
+    first, *helpers = kernel.roles or [kernel.whole]
+    groups, uneven = divmod(first.warps, WARPGROUP_WARPS)
+    if (
+        uneven
+        or groups < 2
+        or first.first_warp
+        or kernel.whole.warps != first.warps + WARPGROUP_WARPS
+        or not all(map(is_solo, helpers))
+    ):
+        return None
+    at_launch = kernel.target.sm_registers // (kernel.whole.warps * WARP_SIZE) // _REGISTER_UNIT * _REGISTER_UNIT
+    helper = 40 if groups == 2 else 32
+    return (at_launch * (groups + 1) - helper) // groups // _REGISTER_UNIT * _REGISTER_UNIT, helper
+
+
+@lowers(scf.ExecuteRegionOp)
+def _roles(lowering: Lowering, op: scf.ExecuteRegionOp) -> None:
+    first, *others = lowering.roles
+    if op != first.block.owner:
+        return
+    if shares := register_shares(lowering.kernel):
+        # ptxas honours setmaxnreg only where each share is one arm of a single branch.
+        branch = scf.IfOp(truth(less(lowering.block_warp, first.warps)), has_else=True)
+        arms = (branch.then_block, "increase", [first]), (branch.else_block, "decrease", others)
+        for (block, action, roles), registers in zip(arms, shares, strict=True):
+            with ir.InsertionPoint(block):
+                nvvm.SetMaxRegisterOp(registers, nvvm.SetMaxRegisterAction[action])
+                for role in roles:
+                    _enter(lowering, role)
+                scf.YieldOp([])
+    else:
+        for role in lowering.roles:
+            _enter(lowering, role)
+    lowering.role, lowering.solo = lowering.whole, False
+    if list(lowering.kernel.body)[-2] != lowering.roles[-1].block.owner:
+        # A solo role's thread rejoins its warp before whatever follows.
+        sync_warp(lowering)
+
+
+def _enter(lowering: Lowering, role: Role) -> None:
+    lowering.role, lowering.solo = role, is_solo(role)
+    in_role = within(lowering.block_warp - role.first_warp, role.warps)
+    with only_if(all_of(in_role, not role.leader or equal(lowering.rank, 0))):
+        with only_if(not lowering.solo or nvvm.ElectSyncOp(int_type(1)).result):
+            *body, _ = role.block
+            for op in body:
+                ir.InsertionPoint.current.insert(op.detach_from_parent())
+    lowering.lower(body)

@@ -1,0 +1,225 @@
+"""Lowers loads and stores between registers and shared memory: as 8x8 matrices where they can be, else as vectors."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm, scf
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.layout import Digit, steps
+from tilewright.dialect.shared_layout import CHUNK_BYTES, LINE_BYTES, SWIZZLE_ROWS, SharedLayout
+from tilewright.dialect.types import element_of, int_type, layout_of, memory_of, shape_of
+from tilewright.pipelines.analysis.integers import is_non_negative, multiple_of
+from tilewright.pipelines.integer import Condition, Index, Int, all_of, index, less, value_of, within
+from tilewright.pipelines.lowering.arithmetic import storage_constant
+from tilewright.pipelines.lowering.context import (
+    CLUSTER,
+    Lowering,
+    advance,
+    digit_coordinates,
+    lowers,
+    pointer_type,
+    storage_type,
+)
+from tilewright.pipelines.lowering.registers import (
+    WORD_BYTES,
+    elements,
+    from_words,
+    joined,
+    members,
+    runs,
+    struct_of,
+    to_words,
+    word_types,
+)
+from tilewright.pipelines.rewrite import only_if
+
+_MATRIX = 8
+
+
+def row_of(layout: SharedLayout, coordinates: Sequence[Any]) -> Any:
+    row = 0
+    for axis in layout.row_axes:
+        row = row * layout.shape[axis] + coordinates[axis]
+    return row
+
+
+def unswizzled_offset(layout: SharedLayout, row: Any, column: Any) -> Any:
+    if layout.panels == 1:
+        return row * layout.row_bytes + column * layout.itemsize
+    return (
+        column // layout.width * layout.panel_bytes + row * layout.row_bytes + column % layout.width * layout.itemsize
+    )
+
+
+def byte_offset(layout: SharedLayout, row: Index, column: Index) -> Index:
+    offset: Index = unswizzled_offset(layout, row, column)
+    if not layout.swizzle:
+        return offset
+    return offset ^ ((offset // LINE_BYTES) & (layout.swizzle // CHUNK_BYTES - 1)) * CHUNK_BYTES
+
+
+class _Pointers:
+    """Pointers to elements at constant steps from a thread's own coordinates.
+
+    Whole panels and whole periods of the swizzle move an address by a constant, so few need computing.
+    """
+
+    def __init__(self, lowering: Lowering, op: tw.Access, thread: list[Index]) -> None:
+        self._lowering, self._base, self._layout = lowering, lowering.address(op.memory), memory_of(op.memory).layout
+        offsets = [index(offset) for offset in op.offsets]
+        self._fixed = [offset if isinstance(offset, int) else 0 for offset in offsets]
+        self._thread = [
+            at if isinstance(offset, int) else at + Int(value_of(offset))
+            for at, offset in zip(thread, offsets, strict=True)
+        ]
+        self._periodic = all(isinstance(index(offset), int) or is_non_negative(offset) for offset in op.offsets)
+        self._computed: dict[tuple[int, int], ir.Value] = {}
+
+    def at(self, step: Sequence[int]) -> ir.Value:
+        layout, step = self._layout, [a + b for a, b in zip(step, self._fixed, strict=True)]
+        row, column = row_of(layout, step), step[layout.dense]
+        near = (row, column)
+        if self._periodic:
+            is_linear = layout.panels == 1 and not layout.swizzle
+            near = (row % SWIZZLE_ROWS if layout.swizzle else 0, 0 if is_linear else column % layout.width)
+        if near not in self._computed:
+            offset = byte_offset(layout, row_of(layout, self._thread) + near[0], self._thread[layout.dense] + near[1])
+            self._computed[near] = self._lowering.shared(self._base + offset)
+        far_columns = column - near[1]
+        far = far_columns // layout.width * layout.panel_bytes + far_columns % layout.width * layout.itemsize
+        is_linear = layout.panels == 1 and not layout.swizzle
+        return advance(
+            self._computed[near],
+            (row - near[0]) * layout.row_bytes + (far_columns * layout.itemsize if is_linear else far),
+        )
+
+
+def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Value, Condition]]:
+    """For each run that may be inside the buffer: its registers, its address, and whether it is."""
+    layout, shape, buffer = layout_of(op.tile), shape_of(op.tile), memory_of(op.memory).layout
+    dense, thread = buffer.dense, lowering.coordinates(layout, len(shape))
+    bounds = (
+        CHUNK_BYTES // buffer.itemsize,
+        buffer.width,
+        buffer.shape[dense],
+        shape[dense],
+        multiple_of(op.offsets[dense]),
+    )
+    pointers, reached = _Pointers(lowering, op, thread), steps(layout.owners, len(shape)).max(axis=0).tolist()
+
+    @functools.cache
+    def inside(axis: int, step: int) -> Condition:
+        offset, size = index(op.offsets[axis]), buffer.shape[axis]
+        if step >= shape[axis] or (isinstance(offset, int) and not -reached[axis] <= offset + step < size):
+            return False
+        real = reached[axis] + step < shape[axis] or less(thread[axis], shape[axis] - step)
+        surely = (
+            isinstance(offset, int)
+            and 0 <= offset + step
+            and offset + min(step + reached[axis] + 1, shape[axis]) <= size
+        )
+        return all_of(real, surely or within(offset + thread[axis] + step, size))
+
+    found = []
+    for registers, step in runs(layout, len(shape), dense, math.gcd(layout.contiguous(dense), *bounds)):
+        if (condition := all_of(*(inside(axis, at) for axis, at in enumerate(step)))) is not False:
+            found.append((registers, pointers.at(step), condition))
+    return found
+
+
+def _matrices(lowering: Lowering, op: tw.Access) -> list[tuple[range, ir.Value, dict[str, ir.Attribute]]] | None:
+    """If each word of the tile is an MMA fragment of 8 rows by 16 bytes: their registers, in fours, with an address."""
+    layout, shape, buffer = layout_of(op.tile), shape_of(op.tile), memory_of(op.memory).layout
+    run, across = WORD_BYTES // buffer.itemsize, layout.lanes[0].axis
+    if (
+        len(shape) != 2
+        or not run
+        or across is None
+        or layout.lanes != (Digit(4, across, run), Digit(_MATRIX, 1 - across, 1))
+    ):
+        return None
+    if (run > 1 and layout.registers[:1] != (Digit(run, across, 1),)) or (across != buffer.dense and run != 2):
+        return None
+    for axis, offset in enumerate(map(index, op.offsets)):
+        whole = (
+            isinstance(offset, int)
+            and 0 <= offset <= buffer.shape[axis] - shape[axis]
+            and layout.reach(axis) == shape[axis]
+        )
+        if not whole or (axis == buffer.dense and math.gcd(offset, buffer.width) * buffer.itemsize % CHUNK_BYTES):  # type: ignore[arg-type]
+            return None
+    corners = steps(layout.registers, 2)[::run]
+    groups = corners.reshape(-1, 4, 2) - corners[::4, None] if len(corners) % 4 == 0 else None
+    if (
+        groups is None
+        or layout.blocks
+        or (groups != groups[0]).any()
+        or (groups[0, 3] != groups[0, 1] + groups[0, 2]).any()
+    ):
+        return None
+    # Lane i gives the address of row i % 8 of matrix i / 8.
+    thread, lane = digit_coordinates(lowering.warp, layout.warps, 2), lowering.lane
+    for axis in (0, 1):
+        thread[axis] += lane // _MATRIX % 2 * int(groups[0, 1, axis]) + lane // (2 * _MATRIX) * int(groups[0, 2, axis])
+    thread[1 - buffer.dense] += lane % _MATRIX
+    pointers = _Pointers(lowering, op, thread)
+    attributes = {
+        "layout": ir.Attribute.parse(f"#nvvm.mma_layout<{'row' if across == buffer.dense else 'col'}>"),
+        "shape": ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
+        "eltType": ir.Attribute.parse("#nvvm.ld_st_matrix_elt_type<b16>"),
+    }
+    return [
+        (range(i * run, (i + 4) * run), pointers.at(corners[i].tolist()), attributes) for i in range(0, len(corners), 4)
+    ]
+
+
+def load_shared(lowering: Lowering, op: tw.Load) -> ir.Value:
+    element, itemsize = storage_type(element_of(op.tile)), memory_of(op.memory).itemsize
+    if matrices := _matrices(lowering, op):
+        four = [int_type()] * 4
+        loaded = (
+            nvvm.LdMatrixOp(struct_of(four), pointer, 4, **attributes).result for _, pointer, attributes in matrices
+        )
+        return joined([part for struct in loaded for part in from_words(members(struct, four), element)])
+    fill = storage_constant(op.fill, element_of(op.tile))
+    parts = [fill] * layout_of(op.tile).register_count
+    for registers, pointer, inside in _vectors(lowering, op):
+        size = len(registers) * itemsize
+        kind = ir.VectorType.get([len(word_types(size))], word_types(size)[0])
+        if inside is True:
+            words = llvm.LoadOp(kind, pointer, alignment=size).result
+        else:
+            branch = scf.IfOp(inside, [kind], has_else=True)
+            with ir.InsertionPoint(branch.then_block):
+                scf.YieldOp([llvm.LoadOp(kind, pointer, alignment=size).result])
+            with ir.InsertionPoint(branch.else_block):
+                scf.YieldOp([joined(to_words([fill] * len(registers)))])
+            words = branch.results[0]
+        for register, part in zip(registers, from_words(elements(words), element), strict=True):
+            parts[register] = part
+    return joined(parts)
+
+
+@lowers(tw.Share)
+def store_shared(lowering: Lowering, op: tw.Store | tw.Share) -> None:
+    parts, shares = elements(lowering.get(op.tile)), isinstance(op, tw.Share)
+    with only_if(lowering.is_first_copy(layout_of(op.tile), across_blocks=shares)):
+        if not shares and (matrices := _matrices(lowering, op)):
+            for registers, pointer, attributes in matrices:
+                nvvm.StMatrixOp(pointer, to_words([parts[register] for register in registers]), **attributes)
+            return
+        for held, pointer, inside in _vectors(lowering, op):
+            words = joined(to_words([parts[register] for register in held]))
+            with only_if(inside):
+                targets = [in_block(pointer, rank) for rank in range(lowering.cluster)] if shares else [pointer]
+                for target in targets:
+                    llvm.StoreOp(words, target, alignment=len(held) * memory_of(op.memory).itemsize)
+
+
+def in_block(pointer: ir.Value, rank: Index) -> ir.Value:
+    """The same place in the shared memory of another block of the cluster."""
+    return nvvm.MapaOp(pointer_type(CLUSTER), pointer, value_of(rank)).result

@@ -1,0 +1,176 @@
+"""Lowers barriers, fences and rings. A ring is a full and an empty mbarrier for each stage."""
+
+from dataclasses import dataclass, field
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Agent
+from tilewright.dialect.locations import error_at
+from tilewright.dialect.types import int_type
+from tilewright.pipelines.integer import Condition, Index, Int, all_of, choose, equal, less, value_of
+from tilewright.pipelines.lowering.context import GENERIC, Lowering, lowers, pointer_type
+from tilewright.pipelines.lowering.shared_access import in_block
+from tilewright.pipelines.lowering.tensor_memory import tmem_fence
+from tilewright.pipelines.rewrite import only_if
+from tilewright.pipelines.shared_memory import MBARRIER_BYTES
+
+# How long the hardware may suspend a waiting thread before it looks again, in nanoseconds.
+_PATIENCE = 10_000_000
+_BOTH_BLOCKS = 0b11
+
+
+def sync_warp(lowering: Lowering) -> None:
+    if not lowering.solo:
+        nvvm.SyncWarpOp(value_of(-1))
+
+
+@lowers(tw.Barrier)
+def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
+    if op.tmem:
+        tmem_fence(after_sync=False)
+    if op.cluster:
+        nvvm.ClusterArriveOp(aligned=True)
+        nvvm.ClusterWaitOp(aligned=True)
+    elif lowering.role.warps == 1:
+        sync_warp(lowering)
+    elif lowering.role == lowering.whole:
+        nvvm.Barrier0Op()
+    else:
+        nvvm.BarrierOp(
+            None,
+            barrierId=value_of(1 + lowering.roles.index(lowering.role)),
+            numberOfThreads=value_of(lowering.threads),
+        )
+    if op.tmem:
+        tmem_fence(after_sync=True)
+
+
+@lowers(tw.ProxyFence)
+def _proxy_fence(lowering: Lowering, op: tw.ProxyFence) -> None:
+    nvvm.FenceProxyOp(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
+
+
+class Variable:
+    """A number that each thread keeps for itself. LLVM turns it into a register."""
+
+    def __init__(self) -> None:
+        self._place = llvm.AllocaOp(pointer_type(GENERIC), value_of(1), ir.TypeAttr.get(int_type())).result
+        self.set(0)
+
+    def get(self) -> Int:
+        return Int(llvm.LoadOp(int_type(), self._place).result)
+
+    def set(self, number: Index) -> None:
+        llvm.StoreOp(value_of(number), self._place)
+
+
+@dataclass
+class _End:
+    """One end of a ring: the barriers that it waits on, and the stage and the lap that it has come to."""
+
+    barriers: int
+    stage: Variable = field(default_factory=Variable)
+    lap: Variable = field(default_factory=Variable)
+
+
+class RingState:
+    """In a ring that feeds a two-block MMA, only the first block consumes; in the MMA's own, only it produces."""
+
+    def __init__(self, lowering: Lowering, op: tw.NewRing) -> None:
+        self._lowering, self.ends = lowering, lowering.rings[op.ring]
+        self.stages, self.paired = op.stages, op.paired
+        self.consumer, self.producer = _End(op.offset), _End(op.offset + op.stages * MBARRIER_BYTES)
+        self.expected_bytes = Variable()
+        self.producer_role, self.consumer_role = (self.ends.role(lowering.kernel, end) for end in (True, False))
+
+    def barrier(self, end: _End, stage: Index) -> ir.Value:
+        return self._lowering.shared(stage * MBARRIER_BYTES + end.barriers)
+
+    def arrivals(self, producing: bool) -> int:
+        """How many arrivals complete a phase: one from each warp, or one from the tensor cores, of each block."""
+        role, ops = (
+            (self.producer_role, self.ends.producing) if producing else (self.consumer_role, self.ends.consuming)
+        )
+        by_mma = {op.after_mma for op in ops if isinstance(op, tw.Give)}
+        if len(by_mma) > 1:
+            raise error_at(
+                self.ends.ring, "at each end of a ring, either all slots are handed over after_mma or none is"
+            )
+        blocks = 2 if self.paired and not producing and not role.leader else 1
+        return blocks * (1 if True in by_mma else role.warps)
+
+
+def ring_state(lowering: Lowering, ring: ir.Value) -> RingState:
+    return lowering.objects[ring]  # type: ignore[no-any-return]
+
+
+@lowers(tw.NewRing)
+def _new_ring(lowering: Lowering, op: tw.NewRing) -> None:
+    if not lowering.rings[op.ring].producing:
+        return
+    ring = lowering.objects[op.ring] = RingState(lowering, op)
+    with only_if(lowering.is_issuer):
+        for stage in range(op.stages):
+            nvvm.MBarrierInitOp(ring.barrier(ring.consumer, stage), value_of(ring.arrivals(producing=True)))
+            nvvm.MBarrierInitOp(ring.barrier(ring.producer, stage), value_of(ring.arrivals(producing=False)))
+        if op == [ends.ring for ends in lowering.rings.values() if ends.producing][-1]:
+            nvvm.FenceMbarrierInitOp()
+
+
+@lowers(tw.Acquire, tw.Wait)
+def _take(lowering: Lowering, op: tw.Take) -> ir.Value:
+    ring, producing = ring_state(lowering, op.ring), isinstance(op, tw.Acquire)
+    end = ring.producer if producing else ring.consumer
+    stage, lap = end.stage.get(), end.lap.get()
+    # A fresh barrier counts as having completed phase 1, so the producer's first lap does not wait.
+    nvvm.MBarrierTryWaitParityOp(ring.barrier(end, stage), value_of(lap ^ int(producing)), value_of(_PATIENCE))
+    wraps = equal(stage, ring.stages - 1)
+    end.stage.set(choose(wraps, 0, stage + 1))
+    end.lap.set(choose(wraps, lap ^ 1, lap))
+    if ring.ends.holds_tmem or (
+        not producing and any(getattr(give, "after_mma", False) for give in ring.ends.producing)
+    ):
+        tmem_fence(after_sync=True)
+    return stage.value
+
+
+@lowers(tw.NoSlot)
+def _no_slot(lowering: Lowering, op: tw.NoSlot) -> ir.Value:
+    return value_of(-1)
+
+
+@lowers(tw.Commit, tw.Release)
+def _give(lowering: Lowering, op: tw.Give) -> None:
+    ring, producing, stage = ring_state(lowering, op.ring), isinstance(op, tw.Commit), lowering.address(op.slot)
+    barrier = ring.barrier(ring.consumer if producing else ring.producer, stage)
+    is_slot: Condition = isinstance(op.slot.owner, tw.Take) or less(-1, stage)
+    if op.after_mma:
+        with only_if(all_of(lowering.is_issuer, is_slot)):
+            mask = value_of(_BOTH_BLOCKS, 16) if ring.paired else None
+            nvvm.Tcgen05CommitOp(barrier, multicastMask=mask, group=lowering.cta_group)
+        return
+    if ring.ends.holds_tmem:
+        tmem_fence(after_sync=False)
+    sync_warp(lowering)
+    lane = 0 if lowering.solo else lowering.lane
+    if producing and Agent.TMA_LOAD in ring.ends.agents:
+        _commit_bytes(lowering, ring, barrier, lane)
+    elif producing or not ring.paired:
+        with only_if(all_of(equal(lane, 0), is_slot)):
+            nvvm.MBarrierArriveOp(None, barrier)
+    else:
+        blocks = 1 if ring.producer_role.leader else 2
+        for rank in range(blocks) if lowering.solo else [lane]:
+            with only_if(all_of(less(rank, blocks), is_slot)):
+                nvvm.MBarrierArriveOp(None, in_block(barrier, rank))
+
+
+def _commit_bytes(lowering: Lowering, ring: RingState, barrier: ir.Value, lane: Index) -> None:
+    """Bytes may land before they are expected, because the phase cannot end without this arrival."""
+    joint = ring.paired and ring.consumer_role.leader
+    expected = choose(lowering.is_issuer, ring.expected_bytes.get() * (1 + joint), 0)
+    with only_if(all_of(equal(lane, 0), not joint or equal(lowering.rank, 0))):
+        nvvm.MBarrierArriveExpectTxOp(None, barrier, value_of(expected))
+    ring.expected_bytes.set(0)

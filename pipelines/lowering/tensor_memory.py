@@ -1,0 +1,166 @@
+"""Lowers Blackwell's tensor memory: regions, loads and stores, and the MMAs that accumulate there."""
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm, scf
+
+from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
+from tilewright.dialect import ops as tw
+from tilewright.dialect.types import element_of, int_type, itemsize_of, layout_of, memory_of, shape_of, space_of
+from tilewright.pipelines.analysis.products import SAFE_COLUMNS, instruction_columns
+from tilewright.pipelines.analysis.tmem import Transfer, transfers
+from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, less, truth, value_of, within
+from tilewright.pipelines.layouts import MMA_DEPTH_BYTES
+from tilewright.pipelines.lowering.arithmetic import storage_constant
+from tilewright.pipelines.lowering.context import (
+    TMEM,
+    Lowering,
+    digit_coordinates,
+    lowered_type,
+    lowers,
+    pointer_type,
+    storage_type,
+)
+from tilewright.pipelines.lowering.descriptors import Operand
+from tilewright.pipelines.lowering.registers import elements, from_words, joined, to_words
+from tilewright.pipelines.rewrite import emit, only_if
+
+# An address is its lane in the high half and its column in the low.
+_LANE = 1 << 16
+
+
+def tmem_fence(after_sync: bool) -> None:
+    nvvm.Tcgen05FenceOp(
+        nvvm.Tcgen05FenceKind.AFTER_THREAD_SYNC if after_sync else nvvm.Tcgen05FenceKind.BEFORE_THREAD_SYNC
+    )
+
+
+def _pointer(address: Index) -> ir.Value:
+    return emit("llvm.inttoptr", [value_of(address)], pointer_type(TMEM))
+
+
+def _base(lowering: Lowering, region: ir.Value) -> Int:
+    return Int(llvm.LoadOp(int_type(), lowering.shared(region.owner.offset)).result)
+
+
+@lowers(tw.NewRegion)
+def _new_region(lowering: Lowering, op: tw.NewRegion) -> None:
+    """Only a declaration."""
+
+
+@lowers(tw.RegionAlloc, tw.Relinquish, tw.RegionFree)
+def _manage_region(lowering: Lowering, op: tw.RegionAlloc | tw.Relinquish | tw.RegionFree) -> None:
+    with only_if(equal(lowering.warp, 0)):
+        if isinstance(op, tw.Relinquish):
+            nvvm.Tcgen05RelinquishAllocPermitOp(group=lowering.cta_group)
+        elif isinstance(op, tw.RegionAlloc):
+            nvvm.Tcgen05AllocOp(
+                lowering.shared(op.region.owner.offset), value_of(op.region.owner.columns), group=lowering.cta_group
+            )
+        else:
+            nvvm.Tcgen05DeallocOp(
+                _pointer(_base(lowering, op.region)), value_of(op.region.owner.columns), group=lowering.cta_group
+            )
+
+
+@lowers(tw.Carve)
+def _carve(lowering: Lowering, op: tw.Carve) -> ir.Value:
+    return value_of(_base(lowering, op.region) + (op.lane * _LANE + op.column))
+
+
+@lowers(tw.TmemWait)
+def _wait(lowering: Lowering, op: tw.TmemWait) -> None:
+    nvvm.Tcgen05WaitOp(nvvm.Tcgen05WaitKind.STORE if op.stores else nvvm.Tcgen05WaitKind.LOAD)
+
+
+def _moves(lowering: Lowering, op: tw.Access) -> tuple[list[tuple[Transfer, ir.Value]], Condition]:
+    """Each instruction of an access with its address, and whether the access is inside the buffer."""
+    cells, layout, offsets = memory_of(op.memory).cells, layout_of(op.tile), [index(offset) for offset in op.offsets]
+    # An instruction needs all its registers at once, so it takes no more than half of a thread's share.
+    budget = min(lowering.target.thread_registers, lowering.target.sm_registers // (lowering.whole.warps * WARP_SIZE))
+    _, warp_column = cells.cell(digit_coordinates(lowering.warp, layout.warps, len(offsets)))
+    _, column = cells.cell([Int(value_of(offset)) if isinstance(offset, Int) else offset for offset in offsets])
+    first = lowering.address(op.memory) + lowering.warp % WARPGROUP_WARPS * (WARP_SIZE * _LANE) + warp_column + column
+    moves = [
+        (move, _pointer(first + (move.lane * _LANE + move.column)))
+        for move in transfers(cells, layout, budget // 2) or ()
+    ]
+    return moves, all_of(*(within(offset, size) for offset, size in zip(offsets, cells.shape, strict=True)))
+
+
+def _options(transfer: Transfer) -> tuple[ir.Attribute, ir.Value | None]:
+    shape = ir.Attribute.parse(f"#nvvm.tcgen05_ldst_shape<shape_{transfer.shape}>")
+    return shape, None if transfer.split is None else value_of(transfer.split, 64)
+
+
+def load_tmem(lowering: Lowering, op: tw.Load) -> ir.Value:
+    moves, inside = _moves(lowering, op)
+
+    def load() -> ir.Value:
+        words = []
+        for transfer, pointer in moves:
+            shape, split = _options(transfer)
+            kind = ir.VectorType.get([len(transfer.words)], int_type()) if len(transfer.words) > 1 else int_type()
+            words += elements(nvvm.Tcgen05LdOp(kind, shape, pointer, offset=split).result)
+        return joined(from_words(words, storage_type(element_of(op.tile))))
+
+    if inside is True:
+        return load()
+    branch = scf.IfOp(truth(inside), [lowered_type(op.tile.type)], has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.YieldOp([load()])
+    with ir.InsertionPoint(branch.else_block):
+        scf.YieldOp([storage_constant(op.fill, op.tile.type)])
+    return branch.results[0]
+
+
+def store_tmem(lowering: Lowering, op: tw.Store) -> None:
+    (moves, inside), words = _moves(lowering, op), to_words(elements(lowering.get(op.tile)))
+    # Of warps that hold copies, those of the first warpgroup write: each to its own lanes.
+    has_copies = any(digit.axis is None for digit in layout_of(op.tile).warps)
+    with only_if(all_of(inside, not has_copies or less(lowering.warp, WARPGROUP_WARPS))):
+        for transfer, pointer in moves:
+            (shape, split), moved = _options(transfer), [words[word] for word in transfer.words]
+            nvvm.Tcgen05StOp(shape, pointer, joined(moved) if len(moved) > 1 else moved[0], offset=split)
+
+
+# For each element type, the instruction's kind and the type's code in the instruction descriptor.
+_KINDS = {
+    "f16": ("f16", 0),
+    "bf16": ("f16", 1),
+    "f32": ("tf32", 2),
+    "f8E4M3FN": ("f8f6f4", 0),
+    "f8E5M2": ("f8f6f4", 1),
+    "i8": ("i8", 1),
+}
+
+
+def _instruction_descriptor(op: tw.Mma, rows: int, columns: int, a_transposed: bool, b_transposed: bool) -> int:
+    """https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-instruction-descriptor"""
+    a, b = (_KINDS[str(element_of(operand))][1] for operand in (op.a, op.b))
+    d = 2 if str(element_of(op.acc)) == "i32" else 1
+    return d << 4 | a << 7 | b << 10 | a_transposed << 15 | b_transposed << 16 | columns // 8 << 17 | rows // 16 << 24
+
+
+@lowers(tw.Mma)
+def _mma(lowering: Lowering, op: tw.Mma) -> None:
+    cells, depth, step = memory_of(op.acc).cells, shape_of(op.a)[1], MMA_DEPTH_BYTES // itemsize_of(op.a)
+    width = instruction_columns(lowering.target, cells.shape[1], SAFE_COLUMNS)
+    kind = ir.Attribute.parse(f"#nvvm.tcgen05_mma_kind<{_KINDS[str(element_of(op.a))][0]}>")
+    with only_if(lowering.is_issuer):
+        a, b = Operand(lowering, op.a, 1) if space_of(op.a) == "shared" else None, Operand(lowering, op.b, 0)
+        instruction = _instruction_descriptor(
+            op, cells.lanes * (1 + op.paired), width, bool(a and a.transposed), b.transposed
+        )
+        for row in range(0, cells.shape[0], cells.lanes):
+            for column in range(0, cells.shape[1], width):
+                acc = _pointer(lowering.address(op.acc) + cells.cell((row, column))[1])
+                for k in range(0, depth, step):
+                    left = (
+                        a.descriptor(row, k)
+                        if a
+                        else _pointer(lowering.address(op.a) + memory_of(op.a).cells.cell((row, k))[1])
+                    )
+                    accumulates = truth(k > 0 or op.accumulate)
+                    nvvm.Tcgen05MMAOp(
+                        kind, lowering.cta_group, acc, left, b.descriptor(column, k), value_of(instruction), accumulates
+                    )

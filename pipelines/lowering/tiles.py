@@ -1,0 +1,150 @@
+"""Lowers ops that make, rearrange and reduce tiles without leaving a warp."""
+
+from collections import defaultdict
+
+from mlir import ir
+from mlir.dialects import arith, nvvm
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.layout import steps
+from tilewright.dialect.types import int_type, layout_of, shape_of
+from tilewright.pipelines.analysis.moves import register_moves
+from tilewright.pipelines.integer import Condition, all_of, any_of, equal, less, truth, value_of
+from tilewright.pipelines.lowering.context import Lowering, lowered_type, lowers, shuffle
+from tilewright.pipelines.lowering.registers import bitcast, elements, from_words, joined, to_words
+from tilewright.pipelines.rewrite import clone_all, emit
+
+# Functions that give the same bits for (a, b) as for (b, a).
+_SYMMETRIC = {
+    f"arith.{name}" for name in "addf addi mulf muli maximumf minimumf maxsi minsi maxui minui andi ori xori".split()
+}
+
+
+@lowers(tw.Splat)
+def _splat(lowering: Lowering, op: tw.Splat) -> ir.Value:
+    return emit("vector.broadcast", [lowering.get(op.value)], lowered_type(op.tile.type))
+
+
+@lowers(tw.Iota)
+def _iota(lowering: Lowering, op: tw.Iota) -> ir.Value:
+    layout = layout_of(op.tile)
+    (first,) = lowering.coordinates(layout, 1)
+    return joined([value_of(first + step) for step in steps(layout.registers, 1)[:, 0].tolist()])
+
+
+@lowers(tw.Broadcast, tw.Reshape, tw.Permute, tw.Extract, tw.Concat, tw.Convert)
+def _rearrange(lowering: Lowering, op: tw.Rearrangement) -> ir.Value:
+    moves, sources = register_moves(op), [lowering.get(source) for source in op.operands]
+    assert moves is not None, "verify-async admits only what stays in registers"
+    if len(sources) == 1 and moves == tuple(range(sources[0].type.shape[0])):
+        return sources[0]
+    parts = [part for source in sources for part in elements(source)]
+    return joined([parts[register] for register in moves])
+
+
+@lowers(tw.Repack)
+def _repack(lowering: Lowering, op: tw.Repack) -> ir.Value:
+    parts, element = elements(lowering.get(op.source)), lowered_type(op.tile.type).element_type
+    bits = max(parts[0].type.width, element.width)
+    # Whole words keep narrow elements together in one register.
+    bits = 32 if bits < 32 and len(parts) * parts[0].type.width % 32 == 0 else bits
+    count = bits // parts[0].type.width
+    groups = (to_words(parts[start : start + count]) for start in range(0, len(parts), count))
+    return joined([part for words in groups for part in from_words(words, element)])
+
+
+@lowers(tw.Item)
+def _item(lowering: Lowering, op: tw.Item) -> ir.Value:
+    return elements(lowering.get(op.source))[0]
+
+
+def _call(lowering: Lowering, op: tw.Combining, arguments: list[ir.Value]) -> list[ir.Value]:
+    """Inlines the op's combining function."""
+    block = lowering.kernel.combiner(op.combine).entry_block
+    *body, end = block
+    mapping = {
+        old: emit("builtin.unrealized_conversion_cast", [new], old.type)
+        for old, new in zip(block.arguments, arguments, strict=True)
+    }
+    copies = clone_all(body, mapping)
+    results = [
+        emit("builtin.unrealized_conversion_cast", [mapping[value]], lowered_type(value.type)) for value in end.operands
+    ]
+    lowering.lower(copies[inner] for inner in body)
+    return results
+
+
+@lowers(tw.Combine)
+def _combine(lowering: Lowering, op: tw.Combine) -> list[ir.Value]:
+    columns = zip(*(elements(lowering.get(source)) for source in op.sources), strict=True)
+    return [joined(parts) for parts in zip(*(_call(lowering, op, list(column)) for column in columns), strict=True)]
+
+
+# One element of each tile being reduced, and whether they are real rather than padding.
+_Partial = tuple[list[ir.Value], Condition]
+
+
+@lowers(tw.Reduce)
+def _reduce(lowering: Lowering, op: tw.Reduce) -> list[ir.Value]:
+    layout, shape, axis = layout_of(op.sources[0]), shape_of(op.sources[0]), op.axis
+    first, reached = (
+        lowering.coordinates(layout, len(shape))[axis],
+        int(steps(layout.owners, len(shape))[:, axis].max()),
+    )
+    sources, lines = [elements(lowering.get(source)) for source in op.sources], defaultdict(list)
+    for register, step in enumerate(steps(layout.registers, len(shape)).tolist()):
+        if (along := step.pop(axis)) < shape[axis]:
+            real = along + reached < shape[axis] or less(first, shape[axis] - along)
+            lines[tuple(step)].append(([parts[register] for parts in sources], real))
+    totals = []
+    for line in lines.values():
+        # A tree, unlike a chain, keeps rounding errors small and lets steps overlap.
+        while len(line) > 1:
+            line = [
+                _merge(lowering, op, *line[i : i + 2]) if i + 1 < len(line) else line[i] for i in range(0, len(line), 2)
+            ]
+        totals.append(_across_lanes(lowering, op, line[0])[0])
+    return [joined(parts) for parts in zip(*totals, strict=True)]
+
+
+def _merge(lowering: Lowering, op: tw.Reduce, left: _Partial, right: _Partial) -> _Partial:
+    both = _call(lowering, op, [*left[0], *right[0]])
+    values = _either(all_of(left[1], right[1]), both, _either(left[1], left[0], right[0]))
+    return values, any_of(left[1], right[1])
+
+
+def _either(condition: Condition, chosen: list[ir.Value], otherwise: list[ir.Value]) -> list[ir.Value]:
+    return (
+        chosen
+        if condition is True
+        else [arith.select(truth(condition), a, b) for a, b in zip(chosen, otherwise, strict=True)]
+    )
+
+
+def _across_lanes(lowering: Lowering, op: tw.Reduce, own: _Partial) -> _Partial:
+    *body, _ = lowering.kernel.combiner(op.combine).entry_block
+    is_symmetric, weight = len(body) == 1 and body[0].operation.name in _SYMMETRIC, 1
+    for digit in layout_of(op.sources[0]).lanes:
+        for distance in (weight << bit for bit in range(digit.size.bit_length() - 1)) if digit.axis == op.axis else ():
+            other = (
+                [_exchange(value, distance) for value in own[0]],
+                own[1] is True or _exchange(truth(own[1]), distance),
+            )
+            if not is_symmetric:
+                # Both lanes put the lower one's first, and so get the same bits.
+                lower = equal(lowering.lane & distance, 0)
+                real = [
+                    True if own[1] is True else arith.select(lower, a[1], b[1]) for a, b in ((own, other), (other, own))
+                ]
+                own, other = (_either(lower, own[0], other[0]), real[0]), (_either(lower, other[0], own[0]), real[1])
+            own = _merge(lowering, op, own, other)
+        weight *= digit.size
+    return own
+
+
+def _exchange(value: ir.Value, distance: int) -> ir.Value:
+    if value.type.width >= 32:
+        return from_words([shuffle(word, distance, nvvm.ShflKind.bfly) for word in to_words([value])], value.type)[0]
+    bits = bitcast(value, int_type(value.type.width))
+    word = shuffle(emit("arith.extui", [bits], int_type()), distance, nvvm.ShflKind.bfly)
+    return bitcast(emit("arith.trunci", [word], bits.type), value.type)

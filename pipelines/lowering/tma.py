@@ -1,0 +1,163 @@
+"""Lowers TMA copies, and derives the tensor map that each one needs."""
+
+import math
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm, scf
+
+from tilewright.core.launch import MapRecipe
+from tilewright.dialect import ops as tw
+from tilewright.dialect.shared_layout import CHUNK_BYTES
+from tilewright.dialect.types import element_of, int_type, memory_of
+from tilewright.pipelines.analysis import tma
+from tilewright.pipelines.analysis.views import view_of
+from tilewright.pipelines.integer import (
+    Index,
+    Int,
+    all_of,
+    choose,
+    index,
+    less,
+    maximum,
+    minimum,
+    truth,
+    value_of,
+    width,
+    within,
+)
+from tilewright.pipelines.lowering.context import CLUSTER, SHARED, Lowering, lowers, pointer_type, storage_type
+from tilewright.pipelines.lowering.global_memory import add_element, element_pointer
+from tilewright.pipelines.lowering.predicated import store_words
+from tilewright.pipelines.lowering.registers import to_words
+from tilewright.pipelines.lowering.shared_access import byte_offset, in_block, row_of, unswizzled_offset
+from tilewright.pipelines.lowering.synchronisation import ring_state
+from tilewright.pipelines.lowering.views import window_of
+from tilewright.pipelines.rewrite import emit, only_if
+
+_FARTHEST = 2**31 - 2**16
+
+
+class _Copy:
+    """A copy as a tensor map and a list of boxes."""
+
+    def __init__(self, lowering: Lowering, op: tw.TmaCopy, parts: int = 1) -> None:
+        self._lowering, self._op = lowering, op
+        self.layout, self._window = memory_of(op.buffer).layout, window_of(lowering, op.memory)
+        view, box = view_of(lowering.kernel, op.memory), tma.box_for(lowering.target, op.box, self.layout, parts)
+        assert box, "verify-async admits only copies that TMA can make"
+        self.box, self._order = box, [*self.layout.row_axes, self.layout.dense]
+        self._indexed = [axis for axis in range(view.argument.rank) if axis not in view.axes]
+        self._bounded = next(iter(view.bounded), None)
+        recipe = MapRecipe(
+            axes=(*self._indexed, *(view.axes[axis] for axis in self._order)),
+            box=(*[1] * len(self._indexed), *(box[axis] for axis in self._order)),
+            swizzle=self.layout.swizzle,
+            stores=isinstance(op, tw.TmaStore),
+            bounded=None if self._bounded is None else len(self._indexed) + self._order.index(self._bounded),
+        )
+        self.map = lowering.parameter("map", view.position, recipe=recipe)
+
+    def coordinates(self, corner: list[Index]) -> list[ir.Value]:
+        """Innermost first. A view that does not exist is sent past the end of its first index."""
+        window, offsets = self._window, [index(offset) for offset in self._op.offsets]
+        at = [choose(window.exists, window.start(axis), window.whole_size(axis)) for axis in self._indexed]
+        for axis in self._order:
+            offset = offsets[axis]
+            at.append(
+                (maximum(minimum(offset, _FARTHEST), -_FARTHEST) if width(offset) > 32 else offset) + corner[axis]
+            )
+            if axis == self._bounded:
+                own = window.axes[axis]
+                size = window.size(own)
+                at[-1] = window.whole_size(own) - size + minimum(at[-1], size)
+                at.insert(0, window.start(own) + size)
+        return [value_of(number) for number in reversed(at)]
+
+    def pointer(self, corner: list[Index]) -> ir.Value:
+        offset = unswizzled_offset(self.layout, row_of(self.layout, corner), corner[self.layout.dense])
+        return self._lowering.shared(self._lowering.address(self._op.buffer) + offset)
+
+
+@lowers(tw.TmaLoad)
+def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
+    stage = op.buffer.owner
+    ring, copy = ring_state(lowering, stage.slot.owner.ring), _Copy(lowering, op, parts=1 + op.multicast)
+    barrier, group = ring.barrier(ring.consumer, lowering.address(stage.slot)), None
+    if ring.paired and ring.consumer_role.leader:
+        address = emit("llvm.ptrtoint", [in_block(barrier, 0)], int_type())
+        barrier, group = emit("llvm.inttoptr", [address], pointer_type(SHARED)), lowering.cta_group
+    share, cut = list(op.box), tma.cut_axis(op.box, copy.layout)
+    if op.multicast and cut is not None:
+        share[cut] //= 2
+    with only_if(lowering.is_issuer):
+        for fixed in tma.corners(tuple(share), copy.box):
+            corner = [
+                lowering.rank * share[axis] + at if op.multicast and axis == cut else at
+                for axis, at in enumerate(fixed)
+            ]
+            target = emit("llvm.addrspacecast", [copy.pointer(corner)], pointer_type(CLUSTER))
+            mask = value_of(0b11, 16) if op.multicast else None
+            nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
+                target, copy.map, copy.coordinates(corner), barrier, [], multicastMask=mask, group=group
+            )
+    ring.expected_bytes.set(ring.expected_bytes.get() + math.prod(op.box) * copy.layout.itemsize)
+
+
+@lowers(tw.TmaStore)
+def _store(lowering: Lowering, op: tw.TmaStore) -> None:
+    copy = _Copy(lowering, op)
+    with only_if(lowering.is_issuer):
+        for corner in map(list[Index], tma.corners(op.box, copy.box)):
+            if op.add:
+                nvvm.CpAsyncBulkTensorReduceOp(
+                    copy.map, copy.pointer(corner), nvvm.TMAReduxKind.ADD, copy.coordinates(corner)
+                )
+            else:
+                nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(copy.map, copy.pointer(corner), copy.coordinates(corner))
+    _store_row_ends(lowering, op)
+
+
+def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
+    """Writes what is left of each row after its last whole 16 bytes, where the tensor map stops."""
+    layout, window, element = memory_of(op.buffer).layout, window_of(lowering, op.memory), element_of(op.buffer)
+    offsets, dense, unit = [index(offset) for offset in op.offsets], layout.dense, CHUNK_BYTES // layout.itemsize
+    size = window.size(window.axes[dense])
+    first_column = size - size % unit - offsets[dense]
+    with only_if(all_of(less(0, size % unit), within(first_column, op.box[dense]), window.exists)):
+        count = math.prod(op.box) // op.box[dense] * unit
+        loop = scf.ForOp(value_of(lowering.thread), value_of(count), value_of(lowering.threads))
+        loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll=<disable=true>>")
+        with ir.InsertionPoint(loop.body):
+            number = Int(loop.induction_variable)
+            rest, at = number // unit, [Int(value_of(first_column)) + number % unit] * len(offsets)
+            for axis in reversed(layout.row_axes):
+                rest, at[axis] = rest // op.box[axis], rest % op.box[axis]
+            source = lowering.shared(lowering.address(op.buffer) + byte_offset(layout, row_of(layout, at), at[dense]))
+            value = llvm.LoadOp(storage_type(element), source).result
+            positions = [offset + step for offset, step in zip(offsets, at, strict=True)]
+            inside = truth(
+                all_of(
+                    *(
+                        within(position, window.size(axis))
+                        for axis, position in zip(window.axes, positions, strict=True)
+                    )
+                )
+            )
+            target = element_pointer(window, positions, element)
+            if op.add:
+                add_element(target, 0, value, inside)
+            else:
+                store_words(target, 0, to_words([value]), inside)
+            scf.YieldOp([])
+
+
+@lowers(tw.StoreCommit)
+def _store_commit(lowering: Lowering, op: tw.StoreCommit) -> None:
+    with only_if(lowering.is_issuer):
+        nvvm.CpAsyncBulkCommitGroupOp()
+
+
+@lowers(tw.StoreWait)
+def _store_wait(lowering: Lowering, op: tw.StoreWait) -> None:
+    with only_if(lowering.is_issuer):
+        nvvm.CpAsyncBulkWaitGroupOp(op.pending, read=None if op.written else True)

@@ -1,0 +1,178 @@
+"""Lowers the division of work, and views of global memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.types import int_type, memory_of
+from tilewright.pipelines.integer import (
+    Condition,
+    Index,
+    Int,
+    all_of,
+    choose,
+    equal,
+    index,
+    maximum,
+    minimum,
+    value_of,
+    width,
+    within,
+)
+from tilewright.pipelines.lowering.context import GLOBAL, Lowering, advance, lowers, pointer_type, special_register
+from tilewright.pipelines.lowering.predicated import load_words
+from tilewright.pipelines.lowering.registers import from_words
+from tilewright.pipelines.rewrite import emit
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a tensor that a view shows. Axes here are the tensor's own.
+
+    `fetch` gives the tensor's pointer, or a size or a stride. The view `exists` unless an index was out of range.
+    """
+
+    fetch: Callable[[str, int], ir.Value]
+    dense: int | None
+    axes: tuple[int, ...]
+    starts: dict[int, Index] = field(default_factory=dict)
+    sizes: dict[int, Index] = field(default_factory=dict)
+    exists: Condition = True
+
+    def size(self, axis: int) -> Index:
+        return self.sizes[axis] if axis in self.sizes else self.whole_size(axis)
+
+    def whole_size(self, axis: int) -> Index:
+        return Int(self.fetch("size", axis))
+
+    def stride(self, axis: int) -> Index:
+        return 1 if axis == self.dense else Int(self.fetch("stride", axis))
+
+    def start(self, axis: int) -> Index:
+        return self.starts.get(axis, 0)
+
+
+def window_of(lowering: Lowering, view: ir.Value) -> Window:
+    if not isinstance(view.owner, ir.Block):
+        return lowering.objects[view]  # type: ignore[no-any-return]
+    position = ir.BlockArgument(view).arg_number
+    argument = lowering.kernel.arguments[position]
+    return Window(
+        lambda kind, axis: lowering.parameter(kind, position, axis), argument.dense_axis, tuple(range(argument.rank))
+    )
+
+
+def _as_result(number: Index, result: ir.Value) -> ir.Value:
+    return value_of(number, result.type.width)
+
+
+@lowers(tw.Dim)
+def _dim(lowering: Lowering, op: tw.Dim) -> ir.Value:
+    window = window_of(lowering, op.source)
+    return _as_result(window.size(window.axes[op.axis]), op.size)
+
+
+@lowers(tw.Index)
+def _index(lowering: Lowering, op: tw.Index) -> None:
+    window = window_of(lowering, op.source)
+    axis, at = window.axes[op.axis], index(op.index)
+    lowering.objects[op.view] = replace(
+        window,
+        axes=tuple(other for other in window.axes if other != axis),
+        starts=window.starts | {axis: window.start(axis) + at},
+        exists=all_of(window.exists, within(at, window.size(axis))),
+    )
+
+
+@lowers(tw.Slice)
+def _slice(lowering: Lowering, op: tw.Slice) -> None:
+    window = window_of(lowering, op.source)
+    axis = window.axes[op.axis]
+    size = window.size(axis)
+    start = minimum(maximum(index(op.start), 0), size)
+    stop = minimum(maximum(index(op.stop), start), size)
+    start, length = (Int(value_of(number, width(size))) for number in (start, stop - start))
+    starts, sizes = window.starts | {axis: window.start(axis) + start}, window.sizes | {axis: length}
+    lowering.objects[op.view] = replace(window, starts=starts, sizes=sizes)
+
+
+@lowers(tw.Reorder)
+def _reorder(lowering: Lowering, op: tw.Reorder) -> None:
+    window = window_of(lowering, op.source)
+    lowering.objects[op.view] = replace(window, axes=tuple(window.axes[axis] for axis in op.order))
+
+
+@lowers(tw.ListLength)
+def _list_length(lowering: Lowering, op: tw.ListLength) -> ir.Value:
+    return _as_result(Int(lowering.parameter("length", ir.BlockArgument(op.source).arg_number)), op.length)
+
+
+@lowers(tw.ListGet)
+def _list_get(lowering: Lowering, op: tw.ListGet) -> None:
+    position, rank = ir.BlockArgument(op.source).arg_number, memory_of(op.source).rank
+    argument, long = lowering.kernel.arguments[position], int_type(64)
+    listed = within(index(op.index), Int(lowering.parameter("length", position)))
+    row = advance(lowering.parameter("table", position), index(op.index) * (1 + 2 * rank), long)
+    address, *numbers = (
+        from_words(load_words(row, 8 * i, 8, listed, constant=True), long)[0] for i in range(1 + 2 * rank)
+    )
+    numbers = [value_of(Int(number), 64 if argument.wide else 32) for number in numbers]
+    fields = {
+        "pointer": [emit("llvm.inttoptr", [address], pointer_type(GLOBAL))],
+        "size": numbers[:rank],
+        "stride": numbers[rank:],
+    }
+    lowering.objects[op.view] = Window(lambda kind, axis: fields[kind][axis], argument.dense_axis, tuple(range(rank)))
+
+
+def _program_register(lowering: Lowering, axis: int, counts: bool) -> Index:
+    """A program is a whole cluster."""
+    return special_register(f"{'n' * counts}{'clusterid' if lowering.cluster > 1 else 'ctaid'}.{'xyz'[axis]}")
+
+
+@lowers(tw.ProgramId, tw.NumPrograms)
+def _grid_query(lowering: Lowering, op: Any) -> ir.Value:
+    return _as_result(_program_register(lowering, op.axis, isinstance(op, tw.NumPrograms)), op.value)
+
+
+@lowers(tw.Worker)
+def _worker(lowering: Lowering, op: tw.Worker) -> list[ir.Value]:
+    return [_as_result(_program_register(lowering, 0, result == op.count), result) for result in op.results]
+
+
+@lowers(tw.BlockRank)
+def _block_rank(lowering: Lowering, op: tw.BlockRank) -> ir.Value:
+    return _as_result(lowering.rank, op.rank)
+
+
+def _tile_counts(op: tw.TileCount | tw.TileOffsets) -> list[Index]:
+    return [(maximum(index(extent), 0) + (size - 1)) // size for extent, size in zip(op.extents, op.tile, strict=True)]
+
+
+@lowers(tw.TileCount)
+def _tile_count(lowering: Lowering, op: tw.TileCount) -> ir.Value:
+    total: Index = 1
+    for count in _tile_counts(op):
+        total = total * count
+    return _as_result(total, op.count)
+
+
+@lowers(tw.TileOffsets)
+def _tile_offsets(lowering: Lowering, op: tw.TileOffsets) -> list[ir.Value]:
+    counts, number = _tile_counts(op), index(op.number)
+    positions: list[Index] = []
+    if op.band > 1 and len(counts) > 1:
+        *counts, rows, columns = counts
+        inner, number = (number % (rows * columns), number // (rows * columns)) if counts else (number, 0)
+        band, inner = inner // (columns * op.band), inner % (columns * op.band)
+        height = minimum(rows - band * op.band, op.band)
+        column = inner // height
+        # Every other band runs backwards, and so begins with the columns that are still in L2.
+        positions = [band * op.band + inner % height, choose(equal(band % 2, 0), column, columns - 1 - column)]
+    for axis in reversed(range(len(counts))):
+        positions.insert(0, number % counts[axis] if axis else number)
+        number = number // counts[axis]
+    return [_as_result(at * size, offset) for at, size, offset in zip(positions, op.tile, op.offsets, strict=True)]

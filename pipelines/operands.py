@@ -1,0 +1,96 @@
+"""Puts the operands of a product into shared memory, laid out as the tensor cores read them."""
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.shared_layout import LINE_BYTES, SWIZZLES, SharedLayout
+from tilewright.dialect.types import (
+    element_of,
+    global_type,
+    is_tile,
+    itemsize_of,
+    memory_of,
+    shape_of,
+    shared_type,
+    space_of,
+)
+from tilewright.pipelines.analysis.moves import long_axes, only_unit_axes_differ
+from tilewright.pipelines.analysis.products import may_be_transposed
+from tilewright.pipelines.analysis.views import view_of
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.rewrite import after, after_definition, is_elementwise, store_whole
+
+
+def _is_relabelling(op: object) -> bool:
+    if isinstance(op, tw.Reshape):
+        return only_unit_axes_differ(shape_of(op.source), shape_of(op.tile))
+    return isinstance(op, tw.Permute)
+
+
+def _traced(tile: ir.Value, through_arithmetic: bool) -> tuple[ir.OpView, list[int]] | None:
+    """The read of global memory behind a matrix, and which of its axes are the matrix's rows and columns."""
+    axes = [0, 1]
+    while True:
+        op = tile.owner
+        if isinstance(op, tw.Load | tw.Gather):
+            return (op, axes) if space_of(op.memory) == "global" else None
+        if isinstance(op, tw.Permute):
+            axes, tile = [op.order[axis] for axis in axes], op.source
+        elif _is_relabelling(op) and all(shape_of(tile)[axis] > 1 for axis in axes):
+            before = dict(zip(long_axes(shape_of(tile)), long_axes(shape_of(op.source)), strict=True))
+            axes, tile = [before[axis] for axis in axes], op.source
+        elif through_arithmetic and not isinstance(op, ir.Block) and is_elementwise(op) and op.operands:
+            tile = max(op.operands, key=lambda v: (is_tile(v), not isinstance(v.owner, tw.Broadcast | tw.Splat)))
+        else:
+            return None
+
+
+def is_loaded(tile: ir.Value) -> bool:
+    """Whether a matrix comes from global memory unchanged."""
+    return _traced(tile, through_arithmetic=False) is not None
+
+
+def dense_axis(kernel: Kernel, tile: ir.Value, depth_axis: int) -> int:
+    """The axis of an operand that should be dense in shared memory: the one that is dense where it comes from."""
+    traced = _traced(tile, through_arithmetic=True)
+    if traced is None or not may_be_transposed(tile):
+        return depth_axis
+    read, axes = traced
+    return 1 - depth_axis if view_of(kernel, read.memory).dense == axes[1 - depth_axis] else depth_axis
+
+
+def _reloaded(tile: ir.Value) -> ir.Value:
+    """The same matrix straight from a load of its own, through a view that does the transposing."""
+    traced = _traced(tile, through_arithmetic=False)
+    if traced is None or not isinstance(traced[0], tw.Load):
+        return tile
+    load, axes = traced
+    element, view = element_of(tile), load.memory
+    with after(load):
+        for axis in sorted(set(range(len(load.offsets))) - set(axes), reverse=True):
+            view = tw.Index(view, axis, load.offsets[axis], global_type(memory_of(view).rank - 1, element)).view
+        if axes[0] > axes[1]:
+            view = tw.Reorder(view, (1, 0), view.type).view
+        return tw.Load(view, [load.offsets[axis] for axis in axes], tile.type, fill=load.fill).tile
+
+
+class SharedOperands:
+    """Gives each distinct operand one buffer, filled where the operand is computed."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[tuple[ir.Value, ir.Type], ir.Value] = {}
+
+    def buffer(self, tile: ir.Value, padded: tuple[int, int], dense: int, run: int, user: ir.OpView) -> ir.Value:
+        """`run` is the extent along the dense axis that a panel must divide, because instructions start there."""
+        itemsize, extent = itemsize_of(tile), shape_of(tile)[dense]
+        fitting = [bytes_ for bytes_ in SWIZZLES if run * itemsize % bytes_ == 0]
+        widest = next(
+            (bytes_ for bytes_ in fitting if extent * itemsize % bytes_ == 0), fitting[-1] if fitting else LINE_BYTES
+        )
+        kind = shared_type(padded, element_of(tile), SharedLayout.swizzled(padded, itemsize, dense, widest))
+        if (tile, kind) not in self._buffers:
+            source = _reloaded(tile)
+            with after_definition(source, user if isinstance(source.owner, ir.Block) else source.owner):
+                self._buffers[tile, kind] = tw.Alloc(kind).buffer
+                store_whole(self._buffers[tile, kind], source)
+        return self._buffers[tile, kind]

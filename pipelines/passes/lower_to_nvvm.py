@@ -1,0 +1,82 @@
+from mlir import ir
+from mlir.dialects import func, gpu, llvm
+from mlir.passmanager import PassManager
+
+from tilewright.core.launch import Launch
+from tilewright.dialect.shared_layout import LINE_BYTES, SWIZZLE_ROWS
+from tilewright.dialect.types import int_type
+from tilewright.pipelines.kernel import Kernel, kernels_of
+from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering registers it)
+    arithmetic,
+    buffers,
+    debugging,
+    synchronisation,
+    tensor_memory,
+    tiles,
+    tma,
+    views,
+    wgmma,
+)
+from tilewright.pipelines.lowering.context import ARENA_SYMBOL, SHARED, Lowering
+from tilewright.pipelines.lowering.launch import describe, with_parameters
+from tilewright.pipelines.lowering.roles import register_shares
+
+_TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
+
+
+def lower_to_nvvm(kernel: Kernel) -> None:
+    """Replaces a verified kernel with a `gpu.module` of upstream ops, which carries its launch description."""
+    launch, moves_registers = describe(kernel), register_shares(kernel) is not None
+    with kernel.function.location:
+        statements, arguments = list(kernel.body), list(kernel.body.arguments)
+        lowering = Lowering(kernel)
+        lowering.lower(statements)
+        for position, argument in enumerate(arguments):
+            if kernel.arguments[position].kind == "scalar" and next(iter(argument.uses), None) is not None:
+                lowering.parameter("scalar", position)
+        lowering.finish()
+        for parameter, value in lowering.parameters.items():
+            if parameter.kind == "scalar":
+                arguments[parameter.argument].replace_all_uses_with(value)
+        for _ in arguments:
+            kernel.body.erase_argument(0)
+        with ir.InsertionPoint(kernel.function):
+            container = _package(kernel, with_parameters(launch, lowering.parameters), moves_registers)
+    kernel.function.erase()
+    PassManager.parse("gpu.module(reconcile-unrealized-casts,canonicalize,cse)").run(container.operation)
+    kernel.module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+    if not kernels_of(kernel.module):
+        for combiner in [op for op in kernel.module.body if isinstance(op, func.FuncOp)]:
+            combiner.erase()
+
+
+def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUModuleOp:
+    target = kernel.target
+    # MLIR's own check wrongly refuses tcgen05 on sm_103a; verify-async has checked the target instead.
+    chip = f'#nvvm.target<O = 3, chip = "{target}", features = "+ptx{target.ptx_version}", verifyTarget = false>'
+    container = gpu.GPUModuleOp(f"{launch.name}_module", targets=ir.ArrayAttr.get([ir.Attribute.parse(chip)]))
+    container.attributes["tw.launch"] = ir.StringAttr.get(launch.to_json())
+    with ir.InsertionPoint(container.regions[0].blocks.append()):
+        external = ir.Attribute.parse("#llvm.linkage<external>")
+        unsized = ir.TypeAttr.get(ir.Type.parse("!llvm.array<0 x i8>"))
+        llvm.GlobalOp(unsized, ARENA_SYMBOL, external, alignment=SWIZZLE_ROWS * LINE_BYTES, addr_space=SHARED)
+        signature = ir.Type.parse(f"!llvm.func<void ({', '.join(str(a.type) for a in kernel.body.arguments)})>")
+        entry = llvm.LLVMFuncOp(launch.name, ir.TypeAttr.get(signature))
+    attributes = entry.attributes
+    attributes["gpu.kernel"] = attributes["nvvm.kernel"] = ir.UnitAttr.get()
+    attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([launch.threads, 1, 1])
+    attributes["arg_attrs"] = ir.ArrayAttr.get(
+        [ir.Attribute.parse(_TENSOR_MAP if p.kind == "map" else "{}") for p in launch.parameters]
+    )
+    if moves_registers or launch.shared_bytes > target.sm_shared_bytes // 2:
+        # Without this, ptxas does not know a thread's registers at entry, and drops setmaxnreg.
+        attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
+    if launch.cluster > 1:
+        attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([launch.cluster, 1, 1])
+    body = kernel.body
+    end = body.operations[len(body.operations) - 1]
+    with ir.InsertionPoint(end):
+        llvm.ReturnOp()
+    end.erase()
+    body.append_to(entry.regions[0])
+    return container

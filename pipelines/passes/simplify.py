@@ -1,0 +1,57 @@
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.types import shape_of
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.pruning import remove_dead_code
+from tilewright.pipelines.rewrite import before, constant, constant_of, replace
+
+
+def simplify(kernel: Kernel) -> None:
+    """Folds constants, merges equal computations and drops unused ones.
+
+    Upstream passes treat `tw` ops as opaque, so this pass does for those what `canonicalize` and `cse` do for the rest.
+    """
+    changed = True
+    while changed:
+        remove_dead_code(kernel)
+        kernel.run_upstream("canonicalize,cse")
+        changed = _merge(kernel.body, {})
+
+
+def _merge(block: ir.Block, outer: dict[object, ir.OpView]) -> bool:
+    seen, changed = dict(outer), False
+    for op in list(block):
+        for region in op.regions:
+            for inner in region:
+                changed |= _merge(inner, seen)
+        if not (isinstance(op, tw.Op) and op.pure):
+            continue
+        attributes = tuple(getattr(op, field.name) for field in op.attribute_fields)
+        key = (type(op), tuple(op.operands), attributes, tuple(result.type for result in op.results))
+        if (folded := _folded(op)) is not None:
+            replace(op, folded)
+        elif key in seen:
+            replace(op, *seen[key].results)
+        else:
+            seen[key] = op
+            continue
+        changed = True
+    return changed
+
+
+def _folded(op: tw.Op) -> ir.Value | None:
+    if not isinstance(op, tw.Rearrangement | tw.Splat) or isinstance(op, tw.Concat):
+        return None
+    source = op.operands[0]
+    if source.type == op.tile.type and not (isinstance(op, tw.Permute) and op.order != tuple(sorted(op.order))):
+        return source
+    with before(op):
+        if (known := constant_of(source)) is not None:
+            return constant(known, op.tile.type)
+        if isinstance(source.owner, tw.Splat):
+            return tw.Splat(source.owner.value, op.tile.type).tile
+        if isinstance(op, tw.Reshape) and isinstance(source.owner, tw.Reshape):
+            inner = source.owner.source
+            return inner if shape_of(inner) == shape_of(op.tile) else tw.Reshape(inner, op.tile.type).tile
+    return None

@@ -1,0 +1,72 @@
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.locations import renamed
+from tilewright.dialect.types import element_of, itemsize_of, shape_of, shared_type, tile_type
+from tilewright.pipelines.analysis import tma
+from tilewright.pipelines.analysis.stores import stores_to_stage
+from tilewright.pipelines.analysis.views import GlobalAccesses, may_follow, view_of, writes_global
+from tilewright.pipelines.budget import Frugality
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.layouts import VECTOR_BYTES, coalesced
+from tilewright.pipelines.rewrite import at_start, before, store_whole
+
+
+def stage_stores(kernel: Kernel) -> None:
+    """Sends stores whose lanes would scatter through shared memory, and from there by asynchronous TMA.
+
+    Two buffers alternate, so a store is awaited only when its buffer is next needed. Where TMA cannot take a store,
+    its tile changes to a coalesced layout instead.
+    """
+    tensors, buffer_types = GlobalAccesses(kernel), {}
+    for store in stores_to_stage(kernel):
+        shape, view = shape_of(store.tile), view_of(kernel, store.memory)
+        layout = tma.staging_layout(kernel.target, view, shape, itemsize_of(store.tile))
+        reason = _obstacle(store, tensors) or tma.obstacle(
+            kernel, store.memory, store.offsets, shape, layout, stores=True
+        )
+        if reason:
+            kernel.remark(store, f"this store does not use TMA: {reason}")
+            _coalesce(kernel, store, layout.dense, VECTOR_BYTES // layout.itemsize if view.argument.aligned else 1)
+        else:
+            buffer_types[store] = shared_type(shape, element_of(store.tile), layout)
+
+    counts = Counter(buffer_types.values())
+    pools: dict[ir.Type, Iterator[ir.Value]] = {}
+    for store, kind in buffer_types.items():
+        if kind not in pools:
+            name = f"staging for {view_of(kernel, store.memory).argument.name}"
+            with at_start(kernel.body, store), renamed(store.location, name):
+                copies = 1 if Frugality.of(kernel) else min(counts[kind], 2)
+                pools[kind] = itertools.cycle([tw.Alloc(kind).buffer for _ in range(copies)])
+        with before(store):
+            store_whole(buffer := next(pools[kind]), store.tile)
+            tw.TmaStore(store.memory, buffer, store.offsets, add=isinstance(store, tw.AtomicAdd))
+            tw.StoreCommit()
+        store.erase()
+
+
+def _obstacle(store: ir.OpView, tensors: GlobalAccesses) -> str | None:
+    if isinstance(store, tw.Scatter):
+        return "its rows are not consecutive"
+    if isinstance(store, tw.AtomicAdd) and str(element_of(store.tile)) not in tma.ADDABLE:
+        return f"TMA cannot add {element_of(store.tile)}"
+    if any(
+        may_follow(store, rival) or (writes_global(rival) and may_follow(rival, store))
+        for rival in tensors.rivals(store)
+    ):
+        return "another access may touch the same elements, and TMA would not keep their order"
+    return None
+
+
+def _coalesce(kernel: Kernel, store: ir.OpView, dense: int, vector: int) -> None:
+    layout = coalesced(shape_of(store.tile), dense, vector, kernel.warps)
+    with before(store):
+        store.tile = tw.Convert(store.tile, tile_type(shape_of(store.tile), element_of(store.tile), layout)).tile
+        if isinstance(store, tw.Scatter):
+            rows = tile_type(shape_of(store.rows), element_of(store.rows), layout.renumbered({0: 0}))
+            store.rows = tw.Convert(store.rows, rows).tile

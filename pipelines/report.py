@@ -1,0 +1,60 @@
+"""Gathers what `explain()` shows from a placed kernel."""
+
+from tilewright.core.binary import PlacedBuffer, Report, RingUse, WarpRole
+from tilewright.dialect import ops as tw
+from tilewright.dialect.locations import span_of
+from tilewright.dialect.types import memory_of
+from tilewright.pipelines.analysis.accesses import place_of
+from tilewright.pipelines.analysis.buffers import buffer_name, rings_of
+from tilewright.pipelines.analysis.liveness import Liveness
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.lowering.roles import register_shares
+from tilewright.pipelines.shared_memory import control_bytes
+
+
+def report_on(kernel: Kernel) -> Report:
+    shares = register_shares(kernel)
+    roles = [
+        WarpRole(role.name, role.first_warp, role.warps, shares[position > 0] if shares else None)
+        for position, role in enumerate(kernel.roles or [kernel.whole])
+    ]
+    rings = [
+        RingUse(
+            *(ends.role(kernel, end).name for end in (True, False)),
+            ends.ring.stages,
+            tuple(map(buffer_name, ends.buffers)),
+        )  # type: ignore[call-arg, arg-type]
+        for ends in rings_of(kernel).values()
+        if ends.buffers and ends.producing
+    ]
+    return Report(
+        remarks=tuple(kernel.remarks),
+        buffers=tuple(_buffers(kernel)),
+        tmem_regions=tuple(region.columns for region in kernel.walk(tw.NewRegion)),
+        roles=tuple(roles),
+        rings=tuple(rings),
+        barriers=len(kernel.walk(tw.Barrier)),
+    )
+
+
+def _buffers(kernel: Kernel) -> list[PlacedBuffer]:
+    liveness, regions, found = Liveness(kernel), [op.region for op in kernel.walk(tw.NewRegion)], []
+    for op in kernel.walk((tw.Alloc, tw.Carve)):
+        memory, place, stages = memory_of(op.buffer), place_of(op), op.ring.owner.stages if op.ring else 1
+        size, lifetime = place.stop - place.start, liveness[op]
+        for stage in range(stages):
+            offset = place.start + stage * (op.stride or 0 if isinstance(op, tw.Alloc) else size)
+            description = f"{memory}, stage {stage + 1} of {stages}" if op.ring else str(memory)
+            common = (buffer_name(op), description, span_of(op.location))
+            if isinstance(op, tw.Alloc):
+                found.append(PlacedBuffer(*common, "shared", offset, size, *lifetime))
+            else:
+                region = regions.index(op.region)
+                lanes = "upper" if op.lane else "lower" if memory.cells.half else "all"
+                found.append(PlacedBuffer(*common, "tmem", offset, size, *lifetime, region, lanes))  # type: ignore[arg-type]
+    for op in kernel.walk((tw.NewRing, tw.NewRegion)):
+        name = "mbarriers" if isinstance(op, tw.NewRing) else "TMem address"
+        found.append(
+            PlacedBuffer(name, "", span_of(op.location), "shared", op.offset, control_bytes(op), *liveness.always)
+        )
+    return found

@@ -1,0 +1,94 @@
+"""Lays out a kernel's one arena of shared memory: buffers, the slots of rings, mbarriers and TMem addresses."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Agent
+from tilewright.dialect.locations import error_at
+from tilewright.dialect.shared_layout import LINE_BYTES
+from tilewright.dialect.types import memory_of
+from tilewright.pipelines.analysis.accesses import place_of
+from tilewright.pipelines.analysis.buffers import rings_of
+from tilewright.pipelines.analysis.liveness import Liveness
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.planning import arena
+from tilewright.pipelines.rewrite import users
+
+MBARRIER_BYTES = 8
+ADDRESS_BYTES = 4
+
+
+def control_bytes(op: tw.NewRing | tw.NewRegion) -> int:
+    """A ring has a full and an empty mbarrier for each stage; a region has the word that holds its address."""
+    return 2 * MBARRIER_BYTES * int(op.stages) if isinstance(op, tw.NewRing) else ADDRESS_BYTES
+
+
+def turns_of(alloc: tw.Alloc) -> set[ir.OpView]:
+    """The acquires that fill a ring's buffer. Buffers that no turn has in common may share bytes."""
+    slots = [user.slot for user in users(alloc.buffer) if isinstance(user, tw.StageOf)]
+    return {slot.owner for slot in slots if isinstance(slot.owner, tw.Acquire)}
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    """The size of a placed kernel's arena."""
+    ends = [place_of(alloc, all_stages=True).stop for alloc in kernel.walk(tw.Alloc)]
+    for op in kernel.walk((tw.NewRing, tw.NewRegion)):
+        if op.offset is None:
+            raise error_at(op, f"this {op.name} has not been placed", help="run --place-shared first")
+        ends.append(op.offset + control_bytes(op))
+    return max(ends, default=0)
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    offsets: dict[ir.OpView, int]
+    strides: dict[ir.OpView, int]
+    size: int
+
+
+class Arena:
+    """Arranges the arena for the rings' current stage counts. `slot_bytes` is the size of one slot of each ring."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.liveness = Liveness(kernel)
+        self.private = [alloc for alloc in kernel.walk(tw.Alloc) if alloc.ring is None]
+        self._controls = kernel.walk((tw.NewRing, tw.NewRegion))
+        self.slot_bytes: dict[tw.NewRing, int] = {}
+        self.in_slot: dict[tw.NewRing, dict[tw.Alloc, int]] = {}
+        self._slot_alignment: dict[tw.NewRing, int] = {}
+        for ends in rings_of(kernel).values():
+            if buffers := [buffer for buffer in ends.buffers if isinstance(buffer, tw.Alloc)]:
+                self._arrange_slot(ends.ring, buffers, ends.producing)
+
+    def _request(self, alloc: tw.Alloc, first: int, last: int) -> arena.Request:
+        layout = memory_of(alloc.buffer).layout
+        copied = any(agent in (Agent.TMA_LOAD, Agent.TMA_STORE) for _, agent in self.liveness.accesses[alloc])
+        return arena.Request(layout.size, max(layout.alignment, LINE_BYTES if copied else 1), first, last)
+
+    def _arrange_slot(self, ring: tw.NewRing, buffers: list[tw.Alloc], producing: list[ir.OpView]) -> None:
+        requests = []
+        for alloc in buffers:
+            turns = sorted(map(producing.index, turns_of(alloc))) or [0, len(producing)]
+            requests.append(self._request(alloc, turns[0], turns[-1]))
+        offsets, alignment = arena.place(requests), max(request.alignment for request in requests)
+        self.in_slot[ring], self._slot_alignment[ring] = dict(zip(buffers, offsets, strict=True)), alignment
+        self.slot_bytes[ring] = -(-arena.total_bytes(requests, offsets) // alignment) * alignment
+
+    def arrange(self) -> Arrangement:
+        always = self.liveness.always
+        requests = [
+            arena.Request(size * ring.stages, self._slot_alignment[ring], *always)
+            for ring, size in self.slot_bytes.items()
+        ]
+        requests += [self._request(alloc, *self.liveness[alloc]) for alloc in self.private]
+        requests += [
+            arena.Request(control_bytes(op), min(control_bytes(op), MBARRIER_BYTES), *always) for op in self._controls
+        ]
+        placed, rings = arena.place(requests), len(self.slot_bytes)
+        offsets, strides = dict(zip([*self.private, *self._controls], placed[rings:], strict=True)), {}
+        for (ring, size), base in zip(self.slot_bytes.items(), placed, strict=False):
+            offsets |= {alloc: base + offset for alloc, offset in self.in_slot[ring].items()}
+            strides |= dict.fromkeys(self.in_slot[ring], size)
+        return Arrangement(offsets, strides, arena.total_bytes(requests, placed) if requests else 0)

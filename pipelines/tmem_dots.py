@@ -1,0 +1,106 @@
+"""Lowers a `tw.dot` for Blackwell, whose accumulators live in tensor memory."""
+
+from mlir import ir
+from mlir.dialects import arith, scf
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.locations import name_of, renamed
+from tilewright.dialect.tmem_layout import TmemLayout
+from tilewright.dialect.types import element_of, int_type, itemsize_of, shape_of, tmem_type, token_type
+from tilewright.pipelines.analysis.products import SAFE_COLUMNS, instruction_columns
+from tilewright.pipelines.integer import equal, index, less, truth
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.operands import SharedOperands, dense_axis, is_loaded
+from tilewright.pipelines.rewrite import (
+    after,
+    at_start,
+    before,
+    block_of,
+    constant,
+    constant_of,
+    load_whole,
+    replace,
+    statement_in,
+    store_whole,
+    users,
+)
+
+
+def lower_to_mma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> None:
+    (rows, columns), depth = shape_of(dot.tile), shape_of(dot.a)[1]
+    lanes = TmemLayout((rows, columns), itemsize_of(dot.tile)).lanes
+    rows, columns = -(-rows // lanes) * lanes, -(-columns // SAFE_COLUMNS) * SAFE_COLUMNS
+    b_dense = dense_axis(kernel, dot.b, depth_axis=0)
+    width = instruction_columns(kernel.target, columns, SAFE_COLUMNS)
+    b = operands.buffer(dot.b, (depth, columns), b_dense, width if b_dense else depth, dot)
+    if is_loaded(dot.a):
+        a_dense = dense_axis(kernel, dot.a, depth_axis=1)
+        a = operands.buffer(dot.a, (rows, depth), a_dense, depth if a_dense else lanes, dot)
+    else:
+        with before(dot, None if isinstance(dot.a.owner, ir.Block) else dot.a.owner):
+            a = tw.Alloc(tmem_type(shape_of(dot.a), element_of(dot.a))).buffer
+            store_whole(a, dot.a)
+
+    kind = tmem_type((shape_of(dot.tile)[0], columns), element_of(dot.tile))
+    position = _carried_position(dot)
+    acc, accumulate = _fresh(dot, kind) if position is None else _resident(dot, kind, position)
+    with at_start(kernel.body, dot):
+        finished = tw.NewRing(1, token_type("ring")).ring
+    with before(dot):
+        slot = tw.Acquire(finished, token_type("slot")).slot
+        tw.Mma(a, b, acc, accumulate)
+        tw.Commit(finished, slot, after_mma=True)
+        tw.Release(finished, tw.Wait(finished, token_type("slot")).slot)
+        replace(dot, load_whole(acc, dot.tile.type))
+
+
+def _new_accumulator(dot: tw.Dot, kind: ir.Type) -> ir.Value:
+    with renamed(dot.location, name_of(dot.location) or "accumulator"):
+        return tw.Alloc(kind).buffer
+
+
+def _fresh(dot: tw.Dot, kind: ir.Type) -> tuple[ir.Value, ir.Value]:
+    with before(dot):
+        acc, starts_at_zero = _new_accumulator(dot, kind), constant_of(dot.acc) == 0
+        if not starts_at_zero:
+            store_whole(acc, dot.acc)
+        return acc, constant(not starts_at_zero, int_type(1))
+
+
+def _carried_position(dot: tw.Dot) -> int | None:
+    """Which of its loop's carried values the dot produces, if that value can stay in TMem between iterations."""
+    loop, uses = dot.parent.opview, list(dot.tile.uses)
+    if not (isinstance(loop, scf.ForOp) and len(uses) == 1 and isinstance(uses[0].owner, scf.YieldOp)):
+        return None
+    if block_of(uses[0].owner) != loop.body:
+        return None
+    position = int(uses[0].operand_number)
+    readers = [statement_in(loop.body, user) for user in users(loop.inner_iter_args[position])]
+    return position if all(reader == dot or reader.is_before_in_block(dot) for reader in readers) else None
+
+
+def _resident(dot: tw.Dot, kind: ir.Type, position: int) -> tuple[ir.Value, ir.Value]:
+    """Moves a carried value into TMem for the whole loop. Registers hold it only while something reads it."""
+    loop = dot.parent.opview
+    carried, initial, final = loop.inner_iter_args[position], loop.initArgs[position], loop.results[position]
+    only_accumulates = dot.acc == carried and len(list(carried.uses)) == 1
+    overwrites_first = only_accumulates and constant_of(initial) == 0
+    with before(loop, dot):
+        acc = _new_accumulator(dot, kind)
+        if not overwrites_first:
+            store_whole(acc, initial)
+    with after(loop, dot):
+        result = load_whole(acc, final.type)
+        if overwrites_first:
+            result = arith.select(truth(less(index(loop.lowerBound), index(loop.upperBound))), result, initial)
+        final.replace_all_uses_with(result)
+    with before(dot):
+        if dot.acc != carried:
+            store_whole(acc, dot.acc)
+        is_first = equal(index(loop.induction_variable), index(loop.lowerBound)) if overwrites_first else False
+        accumulate = arith.xori(truth(is_first), constant(1, int_type(1)))
+    if readers := [statement_in(loop.body, user) for user in users(carried) if user != dot]:
+        first = next(op for op in loop.body if op in readers)
+        with before(first, dot):
+            carried.replace_all_uses_with(load_whole(acc, carried.type))
+    return acc, accumulate
