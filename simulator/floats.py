@@ -38,12 +38,12 @@ class Format:
 
     @cached_property
     def _table(self) -> Array:
+        every: Array = np.arange(256**self.carrier.itemsize).astype(self.carrier).view(self.dtype)
         with np.errstate(all="ignore"):
-            return np.arange(256**self.carrier.itemsize).astype(self.carrier).view(self.dtype).astype(np.float32)
+            return every.astype(np.float32)
 
     def decode(self, bits: Array) -> Array:
-        values: Array = bits if self.carrier.kind == "f" else self._table.take(bits)
-        return values
+        return bits if self.carrier.kind == "f" else self._table.take(bits)
 
     def flush(self, values: Array) -> Array:
         return np.where(np.abs(values) < 2.0**self.min_exponent, values * 0, values)

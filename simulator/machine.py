@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -26,10 +26,11 @@ ACCESS_COST = 20  # in instructions
 CHANNELS = 256  # asynchronous agents for each block
 
 
-class Unit(Protocol):
+class Unit:
     """The state of one kind of hardware in a block. It is made when an instruction first asks for it."""
 
-    def __init__(self, block: Block) -> None: ...
+    def __init__(self, block: Block) -> None:
+        self.block = block
 
     def retire(self) -> None:
         """Called when the block's last thread has exited. Raises if anything was left undone."""

@@ -50,7 +50,7 @@ class Access:
     writes: bool
     via: Via = Via.THREAD
     strong: bool = False  # atomic, volatile or relaxed: two such accesses never race
-    pipeline: Any = None  # for tcgen05 operations, what decides whether they keep their issue order
+    pipeline: Any = None  # for tensor-core operations, what decides whether they keep their issue order
     channel: int | None = None  # if set, the agent that completes it for the threads
     starts: Array = field(default_factory=lambda: _NOWHERE)
     width: int = 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.simulator.clocks import Clock
 from tilewright.simulator.instruction import Instruction, Step, decodes
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import Array
 from tilewright.simulator.threads import Threads, Wait
 
@@ -42,9 +42,9 @@ class Round:
         return f"barrier {self.number} (warps {sorted(self.warps)} arrived, of {self.expected or 'all'} threads)"
 
 
-class NamedBarriers:
+class NamedBarriers(Unit):
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.open: dict[int, Round] = {}
         self.awaited: dict[int, Round] = {}  # by warp
         self.live_warps = 0
@@ -74,9 +74,6 @@ class NamedBarriers:
         round.warps.add(warp)
         self._settle(round)
         return round
-
-    def retire(self) -> None:
-        pass
 
 
 def _of_warps(threads: Threads, warps: list[int]) -> Array:
@@ -146,10 +143,11 @@ def _until_complete(round: Round) -> Wait:
     return Wait(lambda: round.complete, round.__str__)
 
 
-class ClusterBarrier:
+class ClusterBarrier(Unit):
     """Kept by the cluster's first block."""
 
     def __init__(self, block: Block) -> None:
+        super().__init__(block)
         self.blocks = block.cluster.blocks
         self.phase = 0
         self.arrivals = np.zeros((len(self.blocks), block.size), np.int64)
@@ -164,9 +162,6 @@ class ClusterBarrier:
     def settle(self) -> None:
         if self.arrivals.max() > self.phase and not self.missing():
             self.phase, self.released = self.phase + 1, self.gathering
-
-    def retire(self) -> None:
-        pass
 
 
 @decodes("barrier.cluster.arrive")

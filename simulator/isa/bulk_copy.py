@@ -19,7 +19,7 @@ from tilewright.simulator.isa.elementwise import lanes
 from tilewright.simulator.isa.load_store import take_shape
 from tilewright.simulator.isa.ordering import drop_cache_hints, take_space
 from tilewright.simulator.isa.tensor_map_edits import fetch_map
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import RANK_SHIFT, Address, Array, Unsupported, Vector, vector_reader
 from tilewright.simulator.shadow import Access, Via
 from tilewright.simulator.threads import Threads, hazard
@@ -219,11 +219,11 @@ class Store:
         self.target.write(access, self.view, data, self.combine)
 
 
-class BulkGroups:
+class BulkGroups(Unit):
     """The stores of each thread, oldest first."""
 
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.uncommitted: defaultdict[int, list[Store]] = defaultdict(list)
         self.unread: defaultdict[int, deque[list[Store]]] = defaultdict(deque)
         self.unwritten: defaultdict[int, deque[list[Store]]] = defaultdict(deque)

@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.core.errors import LaunchError
 from tilewright.simulator import memory
 from tilewright.simulator.instruction import Instruction, Step, decodes
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import Address, Array, Target, Unsupported, address_reader, reader
 from tilewright.simulator.threads import Threads, Wait
 
@@ -193,17 +193,15 @@ def _format(thread: Threads, format: str, cursor: int) -> str:
     return _CONVERSION.sub(convert, format)
 
 
-class RegisterPool:
+class RegisterPool(Unit):
     """Registers a thread, for each warp. The pool holds what the block was given at launch."""
 
     def __init__(self, block: Block) -> None:
+        super().__init__(block)
         directives = block.program.kernel.directives
         threads = int(np.prod(directives.get("maxntid", block.size))) * directives.get("minnctapersm", (1,))[0]
         at_launch = directives.get("maxnreg", (min(REGISTERS_PER_SM // threads, 255) // 8 * 8,))[0]
         self.held, self.free = [-(-at_launch // 8) * 8] * -(-block.size // 32), 0
-
-    def retire(self) -> None:
-        pass
 
 
 @decodes("setmaxnreg")

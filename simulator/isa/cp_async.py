@@ -9,7 +9,7 @@ from tilewright.simulator.clocks import Clock, Viewpoint
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa import mbarrier
 from tilewright.simulator.isa.ordering import drop_cache_hints, take_space
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import Array, Negated, Register, Unsupported
 from tilewright.simulator.shadow import Access, Via
 from tilewright.simulator.threads import Threads
@@ -75,9 +75,9 @@ class Arrival:
         return self.clock
 
 
-class Copies:
+class Copies(Unit):
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.pending: list[Copy] = []
         self.arrivals: list[Arrival] = []
         self.commits = np.zeros(block.size, np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.elementwise import FLOATS, INTEGERS, elementwise, lanes
 from tilewright.simulator.isa.floating import float_arithmetic
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import TYPES, Array
 from tilewright.simulator.threads import Threads
 
@@ -110,12 +110,10 @@ def dot_product(instruction: Instruction) -> Step:
     return elementwise(instruction, dot, "u32", "u32", "u32", "u32")
 
 
-class CarryFlags:
+class CarryFlags(Unit):
     def __init__(self, block: Block) -> None:
+        super().__init__(block)
         self.flags = np.zeros(block.size, np.uint8)
-
-    def retire(self) -> None:
-        pass
 
 
 @decodes("addc", "subc", "madc")

@@ -8,7 +8,7 @@ from tilewright.simulator import memory
 from tilewright.simulator.clocks import HAPPENED, INIT_FENCE, Clock
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.ordering import take_space
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.memory import OFFSET_MASK
 from tilewright.simulator.operands import RANK_SHIFT, Array, Negated, Sink, Target
 from tilewright.simulator.shadow import Access, Via
@@ -99,9 +99,9 @@ class Mbarrier:
         return access
 
 
-class Mbarriers:
+class Mbarriers(Unit):
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.live: dict[int, Mbarrier] = {}
 
     def retire(self) -> None:

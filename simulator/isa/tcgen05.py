@@ -15,7 +15,7 @@ from tilewright.simulator.isa.matrices import ELEMENT_BYTES, Descriptor
 from tilewright.simulator.isa.ordering import take_space
 from tilewright.simulator.isa.tcgen05_descriptor import KINDS, MmaShape, Side, accumulator_parts, decode_shape
 from tilewright.simulator.isa.tmem import LANES, TensorMemory, partners, take_pairing
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import Address, Array, Unsupported, Vector
 from tilewright.simulator.shadow import Access, Via
 from tilewright.simulator.threads import Threads, hazard
@@ -23,9 +23,9 @@ from tilewright.simulator.threads import Threads, hazard
 _COPY = "cp"
 
 
-class Pipeline:
+class Pipeline(Unit):
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.queue: deque[tuple[Access, Callable[[], None]]] = deque()
 
     def issue(self, access: Access, work: Callable[[], None]) -> None:

@@ -7,7 +7,7 @@ from tilewright.simulator import memory, tensor_map
 from tilewright.simulator.clocks import HAPPENED
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.ordering import SCOPES, take_space
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.memory import WINDOW_SHIFT, Region
 from tilewright.simulator.operands import Array
 from tilewright.simulator.shadow import Access
@@ -15,14 +15,12 @@ from tilewright.simulator.tensor_map import FIELD_OFFSETS, FIELDS, MAP_BYTES, Ti
 from tilewright.simulator.threads import Threads
 
 
-class AcquiredMaps:
+class AcquiredMaps(Unit):
     """For each map that this block has acquired: its bytes then, and the fences that saw those bytes."""
 
     def __init__(self, block: Block) -> None:
+        super().__init__(block)
         self.maps: dict[int, tuple[bytes, dict[int, Access]]] = {}
-
-    def retire(self) -> None:
-        pass
 
 
 def _words(address: int) -> Array:

@@ -8,7 +8,7 @@ from tilewright.simulator import memory
 from tilewright.simulator.clocks import HAPPENED, TMEM_AFTER, TMEM_BEFORE, Viewpoint
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.ordering import take_space
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import Array, Unsupported
 from tilewright.simulator.shadow import Access, Excuse, Shadow, Via
 from tilewright.simulator.threads import Threads, Wait, hazard
@@ -18,11 +18,11 @@ RUN = 16  # every access covers whole runs of this many lanes
 POISON = 0xFFFFFFFF
 
 
-class TensorMemory:
+class TensorMemory(Unit):
     """One block's view of its SM's tensor memory. `cells` is indexed by column, then lane."""
 
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.cells = np.full((COLUMNS, LANES), POISON, np.uint32)
         self.shadow = Shadow("tmem", COLUMNS * LANES, self._name)
         self.owned = np.zeros(COLUMNS, bool)

@@ -9,12 +9,25 @@ from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa import matrices
 from tilewright.simulator.isa.matrices import ELEMENT_BYTES
 from tilewright.simulator.isa.mma import take_shape
-from tilewright.simulator.machine import Block
+from tilewright.simulator.machine import Block, Unit
 from tilewright.simulator.operands import Array, Operand, Unsupported, Vector, registers_in
 from tilewright.simulator.shadow import Access, Via
 from tilewright.simulator.threads import Threads, hazard
 
 WARPGROUP = 128
+
+
+@dataclass(frozen=True)
+class Registers:
+    """The keys of one MMA's registers."""
+
+    d: frozenset[int]
+    a: frozenset[int]
+
+    def may_follow(self, earlier: "Registers") -> bool:
+        """With no wait between them, MMAs may share A, or chain on one accumulator if they have one shape."""
+        chains = len(self.d) == len(earlier.d) or self.d.isdisjoint(earlier.d)
+        return chains and self.d.isdisjoint(earlier.a) and self.a.isdisjoint(earlier.d)
 
 
 @dataclass
@@ -26,9 +39,9 @@ class Stream:
     latest: Access | None = None
 
 
-class Streams:
+class Streams(Unit):
     def __init__(self, block: Block) -> None:
-        self.block = block
+        super().__init__(block)
         self.of: defaultdict[int, Stream] = defaultdict(Stream)
         block.check_guarded = self._check
 
@@ -115,8 +128,11 @@ def multiply(instruction: Instruction) -> Step:
     read_d, write_d = instruction.read_vector(0, "b32"), instruction.write_vector(0, "b32")
     read_a = instruction.read_vector(1, "b32") if a_in_registers else instruction.read(1, "b64")
     read_b, read_accumulates = instruction.read(2, "b64"), instruction.read(3, "pred")
-    d_keys, a_keys = _keys(instruction.operands[0]), _keys(instruction.operands[1]) if a_in_registers else frozenset()
-    unfenced, fence_is_near = _unfenced_use(instruction, d_keys | a_keys)
+    registers = Registers(
+        _keys(instruction.operands[0]), _keys(instruction.operands[1]) if a_in_registers else frozenset()
+    )
+    used = registers.d | registers.a
+    unfenced, fence_is_near = _unfenced_use(instruction, used)
 
     def operand(group: Threads, access: Access, view: Viewpoint, bits: Array, rows: int, type: str, mn: bool) -> Array:
         try:
@@ -131,13 +147,9 @@ def multiply(instruction: Instruction) -> Step:
         if unfenced and (group.block.machine.strict or not fence_is_near):
             problem = "missing wgmma.fence between a wgmma and the last use of its registers"
             raise hazard(problem, unfenced.describe("the same threads"), group.describe())
-        # Only a chain of one shape on one accumulator keeps its order. Sharing A is harmless.
-        for owner in {stream.owners[key] for key in d_keys & stream.owners.keys()}:
-            if owner.pipeline[0] != n or (owner.pipeline[2] & d_keys):
+        for owner in {stream.owners[key] for key in used & stream.owners.keys()}:
+            if not registers.may_follow(owner.pipeline):
                 raise _too_early(group, owner)
-        for key in a_keys & stream.owners.keys():
-            if key in stream.owners[key].pipeline[1]:
-                raise _too_early(group, stream.owners[key])
 
     def step(threads: Threads) -> None:
         threads.require_whole(WARPGROUP)
@@ -150,7 +162,7 @@ def multiply(instruction: Instruction) -> Step:
                 block.access(group, False, Via.ASYNC_PROXY, block.channel(("wgmma", number))),
                 _viewpoint(group),
             )
-            access.pipeline = n, d_keys, a_keys
+            access.pipeline = registers
             if a_in_registers:
                 a = matrices.from_fragment(read_a(group), a_type).reshape(m, k)
             else:
@@ -161,8 +173,8 @@ def multiply(instruction: Instruction) -> Step:
                 d += matrices.accumulator(read_d(group), d_type)
             write_d(group, matrices.to_fragment(matrices.bits_of(d, d_type, saturate)))
             stream.latest = access
-            stream.owners.update(dict.fromkeys(d_keys | a_keys, access))
-            block.guarded.update(d_keys, a_keys)
+            stream.owners.update(dict.fromkeys(used, access))
+            block.guarded.update(used)
 
     return step
 

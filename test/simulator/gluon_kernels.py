@@ -118,3 +118,17 @@ def ring_sum(arch):
     x, out = small_integers((7, 32, 32), "f32"), blank((32, 32))
     launch = build(_ring_sum, arch, (1,), x, Blocks(out, (32, 32), gl.NVMMASharedLayout(128, 32)), 7)
     return launch.expect(out, x.sum(0))
+
+
+@gluon.jit
+def _transpose_bytes(x, out):
+    fragments: gl.constexpr = gl.NVMMADistributedLayout([2, 0], [4, 1], [16, 8])
+    operand: gl.constexpr = gl.DotOperandLayout(0, fragments, 4)
+    columns: gl.constexpr = gl.NVMMASharedLayout(64, 8, transposed=True)
+    staged = gl.allocate_shared_memory(gl.int8, [64, 64], columns, gl.load(x + _offsets(64, 64, fragments)))
+    gl.store(out + _offsets(64, 64, operand), staged.load(operand))
+
+
+def byte_matrices(arch):
+    x, out = normal((64, 64), "i8"), blank((64, 64), "i8")
+    return build(_transpose_bytes, arch, (1,), x, out).expect(out, x)

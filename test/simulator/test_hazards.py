@@ -73,6 +73,13 @@ class TestSharedMemory:
             @%first mbarrier.arrive.shared.b64 _, [%bar]; {wait()} @!%warp0 st.shared.u32 [%mine-128], 0;"""
         refuses(body, "bar.warp.sync -1;", "race on shared")
 
+    def test_an_old_access_is_not_forgotten(self):
+        body = """@%first st.shared.u32 [%s+1024], 1; mov.u32 %r0, 0;
+            again: st.shared.u32 [%mine], 0; add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 4200; @%p0 bra again;
+            ld.shared.u32 %r1, [%s+1024];"""
+        with pytest.raises(HazardError, match="race on shared memory byte 1024"):
+            run(body)
+
     def test_the_message_gives_both_accesses(self, tmp_path):
         (source := tmp_path / "kernel.py").write_text("buffer.store(x)\ny = buffer.load()\n")
         body = ".loc 1 1 1\n@%first st.shared.u32 [%s], 1;\n.loc 1 2 5\n@!%warp0 ld.shared.u32 %r0, [%s];"

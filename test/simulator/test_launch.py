@@ -48,6 +48,15 @@ def test_parameters_by_value_and_module_variables():
     assert out.tolist() == [7, -2, 200, 3]
 
 
+def test_a_module_variable_may_point_to_another():
+    module = ".global .f32 values[2] = {1.0, 2.5}; .global .u64 second = generic(values)+4;"
+    body = """ld.global.u64 %d0, [second]; createpolicy.fractional.L2::evict_last.b64 %d1, 1.0;
+        prefetch.global.L2 [%d0]; ld.L2::cache_hint.f32 %r0, [%d0], %d1;
+        mov.u64 %d0, values+4; ld.global.f32 %r1, [%d0+-4]; st.v2.f32 [%arg0], {%r0, %r1};"""
+    run(body, out := np.zeros(2, np.float32), module=module)
+    assert out.tolist() == [2.5, 1.0]
+
+
 def test_fresh_memory_and_registers_hold_poison():
     out = np.zeros(256, ml_dtypes.bfloat16)
     run("ld.shared.u32 %r0, [%mine]; st.u32 [%at0], %r0; st.u32 [%at0+256], %r1;", out)
@@ -99,6 +108,66 @@ def test_a_tensor_store_clips_rows_in_16_byte_units():
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     run(body, TensorMap(whole[:3, :19], (8, 32)), block=1)
     assert np.array_equal(whole != 7, (np.arange(4) < 3)[:, None] & (np.arange(64) < 24))
+
+
+def test_a_block_copies_to_its_neighbour():
+    body = f"""st.shared.u32 [%mine], %b; fence.proxy.async; @%first mbarrier.init.shared.b64 [%bar], 1;
+        fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;
+        xor.b32 %r9, %b, 1; mapa.shared::cluster.u32 %r8, %s, %r9;
+        @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 256;
+        @%first cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes
+            [%r8+256], [%s], 256, [%r8+32000];
+        {wait()} ld.shared.u32 %r0, [%mine+256]; mad.wide.u32 %d0, %b, 256, %at0; st.u32 [%d0], %r0;
+        barrier.cluster.arrive; barrier.cluster.wait;"""
+    run(body, out := words(128), grid=2, cluster=2)
+    assert out.tolist() == [1] * 64 + [0] * 64
+
+
+def test_both_blocks_of_a_pair_signal_the_even_ones_barrier():
+    source, out = np.arange(128, dtype=np.uint32), words(128)
+    body = f"""@%first mbarrier.init.shared.b64 [%bar], 1; fence.mbarrier_init.release.cluster;
+        barrier.cluster.arrive; barrier.cluster.wait; and.b32 %r1, %bar, 0xFEFFFFFF; mul.lo.u32 %r2, %b, 64;
+        @%first cp.async.bulk.tensor.1d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes
+            [%s], [%arg0, {{%r2}}], [%r1];
+        @!%block0 bra join; @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 512; {wait()}
+        join: barrier.cluster.arrive; barrier.cluster.wait;
+        ld.shared.u32 %r0, [%mine]; mad.wide.u32 %d0, %b, 256, %at1; st.u32 [%d0], %r0;"""
+    run(body, TensorMap(source, (64,)), out, grid=2, cluster=2)
+    assert np.array_equal(out, source)
+
+
+def test_one_generic_access_may_reach_several_memories():
+    body = """.local .b32 own; cvta.local.u64 %d0, own; cvt.u64.u32 %d1, %mine; cvta.shared.u64 %d1, %d1;
+        setp.lt.u32 %p0, %lane, 9; setp.lt.u32 %p1, %lane, 20; setp.lt.u32 %p2, %lane, 27;
+        selp.b64 %d2, %at0, %at1, %p2; selp.b64 %d2, %d1, %d2, %p1; selp.b64 %d2, %d0, %d2, %p0;
+        st.u32 [%d2], %t; ld.u32 %r0, [%d2]; isspacep.shared %p3, %d2; @%p3 add.u32 %r0, %r0, 100;
+        st.u32 [%at2], %r0;"""
+    run(body, first := words(), second := words(), out := words(), block=32)
+    assert out[:32].tolist() == [n + 100 * (9 <= n < 20) for n in range(32)]
+    assert np.flatnonzero(first).tolist() == [*range(20, 27)] and np.flatnonzero(second).tolist() == [*range(27, 32)]
+
+
+def test_warps_commit_and_wait_for_their_own_copies():
+    body = """setp.ge.u32 %p0, %lane, 30; cp.async.ca.shared.global [%mine], [%at0], 4, %p0;
+        @%warp0 cp.async.wait_all; @%warp0 ld.shared.u32 %r0, [%mine];
+        @!%warp0 cp.async.wait_all; @!%warp0 ld.shared.u32 %r0, [%mine]; st.u32 [%at1], %r0;"""
+    run(body, np.arange(64, dtype=np.uint32), out := words())
+    assert out.tolist() == [n * (n % 32 < 30) for n in range(64)]
+
+
+def test_tcgen05_scales_the_old_accumulator_and_spares_lanes():
+    body = f"""@%warp0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%s+16384], 32;
+        mad.lo.u32 %r0, %t, 8, %s; st.shared.b64 [%r0], 0x3C003C003C003C00; fence.proxy.async;
+        @%first mbarrier.init.shared.b64 [%bar], 1; bar.sync 0;
+        ld.shared.u32 %r10, [%s+16384]; mad.lo.u32 %r11, %warp, 0x200000, %r10;
+        tcgen05.st.sync.aligned.32x32b.x1.b32 [%r11], {{0f41000000}}; tcgen05.wait::st.sync.aligned; bar.sync 0;
+        shr.u32 %r9, %s, 4; cvt.u64.u32 %d0, %r9; or.b64 %d0, %d0, 0x400000000000;
+        @%first tcgen05.mma.cta_group::1.kind::f16 [%r10], %d0, %d0, 0x8022010, {{0, 5, 0, 0}}, 1, 2;
+        @%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%bar]; {wait()}
+        tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r0}}, [%r11]; tcgen05.wait::ld.sync.aligned; st.u32 [%at0], %r0;
+        bar.sync 0; @%warp0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r10, 32;"""
+    run(body, out := np.zeros(128, np.float32), block=128, strict=False)
+    assert out.tolist() == [8 if lane in (32, 34) else 8 / 4 - 16 for lane in range(128)]
 
 
 def test_multicast_reaches_the_blocks_in_its_mask():

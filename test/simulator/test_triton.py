@@ -50,6 +50,7 @@ BLACKWELL = BOTH | {
     "scaled_fp8": kernels.scaled_matmul,
     "scaled_fp4": partial(kernels.scaled_matmul, a="e2m1", b="e2m1"),
     "scaled_fp8_by_fp4": partial(kernels.scaled_matmul, a="e5m2", b="e2m1"),
+    "byte_matrices": gluon.byte_matrices,
     "gather_scatter": kernels.gather_rows,
     "pair_256_rows": gluon.pair_matmul,
     "pair_128_rows": partial(gluon.pair_matmul, m=128),
@@ -82,7 +83,7 @@ def test_the_pair_kernel_uses_both_blocks():
 
 def test_a_real_race_in_tritons_output():
     """Triton 3.6 transposes a tf32 B into one buffer, and waits for each MMA only after issuing the next."""
-    with pytest.raises(HazardError, match=r"(?s)race on shared.*tcgen05\.mma.*st\.shared|race on shared.*st\.shared"):
+    with pytest.raises(HazardError, match=r"(?s)race on shared(?=.*read: tcgen05\.mma)(?=.*write: st\.shared)"):
         kernels.tma_matmul(100, "f32", tile=(128, 32, 16), tb=False).run()
 
 
