@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.core import dtypes
 from tilewright.runtime.array import Array, addressed, dense_strides
 from tilewright.runtime.gpu import gpu_at
-from tilewright.runtime.streams import Library, current_stream
+from tilewright.runtime.streams import current_stream
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY = 1
@@ -59,14 +59,14 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
     return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
 
 
-def from_dlpack(value: Any, library: Library) -> Array:
+def from_dlpack(value: Any) -> Array:
     """A view of another library's tensor, whose pending work the current stream now waits for."""
     kind, index = value.__dlpack_device__()
     if kind not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
         raise TypeError(f"its DLPack device type is {int(kind)}, which is neither the host nor an NVIDIA GPU")
     gpu = int(index) if kind in (_CUDA, _CUDA_MANAGED) else None
     # DLPack calls the default stream 1.
-    stream = None if gpu is None else current_stream(library, gpu) or 1
+    stream = None if gpu is None else current_stream("other", gpu) or 1
     try:
         capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:
@@ -79,7 +79,7 @@ def from_dlpack(value: Any, library: Library) -> Array:
     # JAX's arrays are immutable, but its capsules do not say so.
     readonly = bool(flags & _READ_ONLY) or type(value).__module__.startswith("jax")
     # A capsule that nobody has consumed releases its tensor when it is dropped.
-    return Array(tensor.data + tensor.byte_offset, shape, strides, dtype, gpu, (capsule, value), library, readonly)
+    return Array(tensor.data + tensor.byte_offset, shape, strides, dtype, gpu, (capsule, value), "other", readonly)
 
 
 def device_pair(array: Array) -> tuple[int, int]:

@@ -96,7 +96,7 @@ class GpuLaunch:
                     return self.bind(addresses)
             for index, tensor, geometry in self._maps:
                 maps.append(encoded := encoded_map(self.gpu, geometry, addresses[tensor]))
-                words[index] = encoded.getPtr()
+                words[index] = encoded[0]
         tables = None
         if self._tables:
             tables = self._tables[:]

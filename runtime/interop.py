@@ -52,10 +52,12 @@ def _view(tensor: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(tensor, torch.Tensor):
         return _from_torch(tensor, torch)
-    library: Library = "cupy" if type(tensor).__module__.partition(".")[0] == "cupy" else "other"
-    if hasattr(tensor, "__dlpack__"):
-        return from_dlpack(tensor, library)
-    return _from_cuda_array_interface(tensor, library)
+    cupy = sys.modules.get("cupy")
+    if cupy and isinstance(tensor, cupy.ndarray):
+        dtype = _native_dtype(tensor.dtype)
+        strides = _element_strides(tensor.shape, tensor.strides, dtype)
+        return Array(tensor.data.ptr, tensor.shape, strides, dtype, tensor.device.id, tensor, "cupy")
+    return from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else _from_cuda_array_interface(tensor)
 
 
 def _from_numpy(values: NDArray[Any]) -> Array:
@@ -83,7 +85,7 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     return Array(address, tuple(tensor.shape), tensor.stride(), dtype, gpu, tensor, "torch")
 
 
-def _from_cuda_array_interface(tensor: Any, library: Library) -> Array:
+def _from_cuda_array_interface(tensor: Any) -> Array:
     interface = tensor.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("a kernel would ignore its mask")
@@ -95,8 +97,8 @@ def _from_cuda_array_interface(tensor: Any, library: Library) -> Array:
         ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         gpu = int(call(cu.cuPointerGetAttribute, ordinal, address)) if address else current_gpu()
     if (producer := interface.get("stream")) is not None:
-        gpu_at(gpu).order(producer, current_stream(library, gpu))
-    return Array(address or 0, shape, strides, dtype, gpu, tensor, library, readonly)
+        gpu_at(gpu).order(producer, current_stream("other", gpu))
+    return Array(address or 0, shape, strides, dtype, gpu, tensor, "other", readonly)
 
 
 def _native_dtype(dtype: np.dtype[Any]) -> DType:
@@ -118,7 +120,7 @@ def device_of(tensor: object) -> Device:
     return Device(place.target.name, place.sms)
 
 
-def empty(shape: int | Sequence[int], dtype: object, *, like: object = None) -> Any:
+def empty(shape: int | Sequence[int], dtype: object, like: object = None) -> Any:
     """An uninitialised dense tensor of the same kind as `like`, on its device. Safe under graph capture.
 
     It is a `tw.Array` if there is no `like`, or if `like` is from none of NumPy, PyTorch and CuPy.

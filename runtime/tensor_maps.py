@@ -1,18 +1,21 @@
 """TMA tensor maps: their geometry, from a recipe and a tensor, and their encoding by the driver."""
 
+import array
 import ctypes
 import functools
+import struct
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright.core.dtypes import DType
 from tilewright.core.launch import MapRecipe
 from tilewright.runtime.bounded import BoundedCache
-from tilewright.runtime.driver import call, cu
+from tilewright.runtime.driver import call, cu, failure
 from tilewright.runtime.gpu import Gpu
 
 SCRATCH_BYTES = 16
 
+_MAP_BYTES = 128
 _TYPED = ("int32", "int64", "float16", "bfloat16", "float32", "float64")
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
@@ -35,20 +38,21 @@ class MapGeometry:
     hollow: bool = False
 
     @functools.cached_property
-    def _driver_arguments(self) -> tuple[Any, int, tuple[Any, ...]]:
-        name = self.dtype.name.upper() if self.dtype.name in _TYPED else f"UINT{self.dtype.bits}"
+    def _driver_arguments(self) -> tuple[int, int, tuple[bytes | int, ...]]:
+        """The type code, the rank, and all that follows the address. The driver counts axes from the dense one."""
+        rank = len(self.shape)
         rest = (
-            [cu.cuuint64_t(extent) for extent in reversed(self.shape)],
-            # The driver refuses a null array even at rank 1, where it reads nothing from it.
-            [cu.cuuint64_t(stride) for stride in reversed(self.strides[:-1] or (0,))],
-            [cu.cuuint32_t(extent) for extent in reversed(self.box)],
-            [cu.cuuint32_t(1)] * len(self.box),
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[self.swizzle]}"),
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            struct.pack(f"{rank}Q", *reversed(self.shape)),
+            struct.pack(f"{rank}Q", *reversed(self.strides[:-1]), 0),
+            struct.pack(f"{rank}I", *reversed(self.box)),
+            struct.pack(f"{rank}I", *[1] * rank),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[self.swizzle]}").value,
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B.value,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
         )
-        return getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"), len(self.shape), rest
+        name = self.dtype.name.upper() if self.dtype.name in _TYPED else f"UINT{self.dtype.bits}"
+        return getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}").value, rank, rest
 
     @functools.cached_property
     def _is_small(self) -> bool:
@@ -74,19 +78,35 @@ def map_geometry(recipe: MapRecipe, dtype: DType, shape: tuple[int, ...], stride
     return MapGeometry(dtype, tuple(extents), tuple(steps), box, recipe.swizzle, recipe.stores, shift)
 
 
-_maps: BoundedCache[tuple[MapGeometry, int], Any] = BoundedCache(4096)
+# A map's address, and the memory that holds it.
+EncodedMap: TypeAlias = tuple[int, "array.array[int]"]
+
+_maps: BoundedCache[tuple[MapGeometry, int], EncodedMap] = BoundedCache(4096)
+_ROOM_TO_ALIGN = array.array("Q", bytes(2 * _MAP_BYTES))
 
 
-def encoded_map(gpu: Gpu, geometry: MapGeometry, address: int) -> Any:
+def encoded_map(gpu: Gpu, geometry: MapGeometry, address: int) -> EncodedMap:
     """The driver's map of the tensor at `address`. The GPU's context must be current."""
     start = _scratch(gpu) + 256 * geometry.stores if geometry.hollow else address + geometry.shift
-    if (encoded := _maps.get((geometry, start))) is not None:
+    if encoded := _maps.get((geometry, start)):
         return encoded
+    words = _ROOM_TO_ALIGN[:]
+    base = words.buffer_info()[0]
+    padding = -base % _MAP_BYTES
     dtype, rank, rest = geometry._driver_arguments
-    encoded = call(cu.cuTensorMapEncodeTiled, dtype, rank, start, *rest)
+    if status := _encoder()(base + padding, dtype, rank, start, *rest):
+        raise failure(f"encoding {geometry}", cu.CUresult(status))
     if geometry._is_small and _driver_mislabels_small_maps():
-        ctypes.c_uint64.from_address(encoded.getPtr() + 8).value &= ~(1 << 21)
-    return _maps.put((geometry, start), encoded)
+        words[padding // 8 + 1] &= ~(1 << 21)
+    return _maps.put((geometry, start), (base + padding, words))
+
+
+@functools.cache
+def _encoder() -> Any:
+    """cuTensorMapEncodeTiled itself. The bindings' wrapper does not give it the aligned memory that it asks for."""
+    function, _ = call(cu.cuGetProcAddress, b"cuTensorMapEncodeTiled", 12_000, 0)
+    pointer, number = ctypes.c_void_p, ctypes.c_int
+    return ctypes.PYFUNCTYPE(number, pointer, number, number, pointer, *[ctypes.c_char_p] * 4, *[number] * 4)(function)
 
 
 @functools.cache

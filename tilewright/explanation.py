@@ -3,7 +3,7 @@
 import os
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tilewright.core.binary import Binary, PlacedBuffer
@@ -122,9 +122,17 @@ def ring_table(binary: Binary) -> Table:
     return Table("Rings, with a full and an empty barrier for each stage", ("from", "to", "stages", "buffers"), rows)
 
 
-def buffers_in(binary: Binary, memory: str) -> list[PlacedBuffer]:
-    found = [buffer for buffer in binary.report.buffers if buffer.memory == memory]
-    return sorted(found, key=lambda buffer: (buffer.region, buffer.offset, buffer.first))
+def buffer_groups(binary: Binary, memory: str) -> list[list[PlacedBuffer]]:
+    """The buffers of one memory in order of address, with copies of one, such as a ring's stages, put together."""
+    groups: dict[object, list[PlacedBuffer]] = {}
+    for buffer in sorted(binary.report.buffers, key=lambda buffer: (buffer.region, buffer.offset, buffer.first)):
+        if buffer.memory == memory:
+            groups.setdefault(replace(buffer, offset=0, description=_contents(buffer)), []).append(buffer)
+    return list(groups.values())
+
+
+def _contents(buffer: PlacedBuffer) -> str:
+    return buffer.description.partition(", stage ")[0]
 
 
 def steps_of(binary: Binary) -> tuple[int, int]:
@@ -136,22 +144,24 @@ def steps_of(binary: Binary) -> tuple[int, int]:
 def buffer_table(binary: Binary, memory: str, timeline: bool = False) -> Table:
     origin, steps = steps_of(binary)
 
-    def row(buffer: PlacedBuffer) -> list[str]:
+    def row(group: list[PlacedBuffer]) -> list[str]:
+        buffer = group[0]
         start = (buffer.first - origin) * _TIMELINE_WIDTH // steps
         end = -(-(buffer.last + 1 - origin) * _TIMELINE_WIDTH // steps)
         bar = ("." * start + "#" * (end - start)).ljust(_TIMELINE_WIDTH, ".")
         live = bar if timeline else f"steps {buffer.first}-{buffer.last}"
         if memory == "shared":
-            where = [str(buffer.offset), size_text(buffer.size)]
+            offsets = ", ".join(str(each.offset) for each in group[:2]) + ", ..." * (len(group) > 2)
+            where = [offsets, f"{len(group)} x " * (len(group) > 1) + size_text(buffer.size)]
         else:
-            lanes = "" if buffer.lanes == "all" else f", {buffer.lanes} lanes"
-            where = [str(buffer.region), f"{buffer.offset}-{buffer.offset + buffer.size - 1}{lanes}"]
-        return [buffer.name, *where, live, buffer.description, place_text(buffer.span)]
+            columns = ", ".join(f"{each.offset}-{each.offset + each.size - 1}" for each in group)
+            where = [str(buffer.region), columns + ("" if buffer.lanes == "all" else f" ({buffer.lanes} lanes)")]
+        return [buffer.name, *where, live, _contents(buffer), place_text(buffer.span)]
 
-    title, where = (
-        ("Shared memory", ("offset", "size")) if memory == "shared" else ("Tensor memory", ("region", "columns"))
-    )
-    return Table(title, ("name", *where, "live", "holds", "source"), [row(b) for b in buffers_in(binary, memory)])
+    rows = [row(group) for group in buffer_groups(binary, memory)]
+    if memory == "shared":
+        return Table("Shared memory", ("name", "offset", "size", "live", "holds", "source"), rows)
+    return Table("Tensor memory", ("name", "region", "columns", "live", "holds", "source"), rows)
 
 
 def _lines(binary: Binary) -> Iterator[str]:

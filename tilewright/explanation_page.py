@@ -13,8 +13,8 @@ from tilewright.core.targets import TARGETS
 from tilewright.explanation import (
     Table,
     argument_table,
+    buffer_groups,
     buffer_table,
-    buffers_in,
     place_text,
     ring_table,
     size_text,
@@ -124,7 +124,8 @@ def _table(table: Table) -> _Markup:
 
 def _memory_map(binary: Binary, memory: str) -> _Markup:
     """Time runs to the right and addresses run down. TMem regions are stacked, since each has a base of its own."""
-    buffers, regions = buffers_in(binary, memory), binary.report.tmem_regions
+    groups, regions = buffer_groups(binary, memory), binary.report.tmem_regions
+    buffers = [buffer for group in groups for buffer in group]
     target = TARGETS[binary.launch.target]
     origin, steps = steps_of(binary)
 
@@ -135,7 +136,7 @@ def _memory_map(binary: Binary, memory: str) -> _Markup:
     extent = max(used, sum(regions), 1) if memory == "tmem" else max(used, binary.launch.shared_bytes, 1)
     per_step, per_unit = (_WIDTH - _LEFT) / steps, _MAP_HEIGHT / extent
     shapes = [_tag("rect", x=_LEFT, y=8, width=_WIDTH - _LEFT, height=_MAP_HEIGHT, fill="#f1f4f8")]
-    for index, buffer in enumerate(buffers):
+    for index, buffer in [(index, buffer) for index, group in enumerate(groups) for buffer in group]:
         x, y = _LEFT + (buffer.first - origin) * per_step, 8 + start_of(buffer) * per_unit
         width, height = (buffer.last + 1 - buffer.first) * per_step, max(2.0, buffer.size * per_unit)
         if buffer.lanes != "all":

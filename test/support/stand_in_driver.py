@@ -174,12 +174,18 @@ def copy(target, source, size, stream):
     enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
 
+def find_function(name, out, version, flags, status):
+    put(out, lookup(ctypes.string_at(name)))
+    put(status, 0, c_int)
+
+
 def nothing():
     pass
 
 
 ENTRY_POINTS = {
     "cuInit": nothing,
+    "cuGetProcAddress": find_function,
     "cuDriverGetVersion": lambda out: put(out, 13_020, c_int),
     "cuGetErrorString": lambda status, out: put(out, ctypes.cast(b"refused", ctypes.c_void_p).value),
     "cuDeviceGetCount": lambda out: put(out, 1, c_int),
