@@ -3,17 +3,30 @@
 import dataclasses
 from dataclasses import dataclass
 
-_RANGES = {"warps": (1, 32), "stages": (1, 32), "cluster": (1, 8), "pingpong": (0, 1), "persistent": (0, 1)}
+_RANGES = {
+    "warps": (1, 32),
+    "stages": (1, 32),
+    "cluster": (1, 8),
+    "store_buffers": (1, 8),
+    "dependent": (0, 1),
+    "persistent": (0, 1),
+}
 
 
 @dataclass(frozen=True)
 class Options:
-    """What an author has fixed. The compiler chooses whatever is None."""
+    """What an author has fixed. The compiler chooses whatever is None.
+
+    `warps` counts compute warps, `stages` the slots of the ring that loads pass through, `cluster` the blocks that
+    work together, and `store_buffers` the slices of a store that can be on their way at once. A `dependent` kernel
+    sets itself up while its predecessor on the stream finishes. A `persistent` grid has only as many blocks as run at once.
+    """
 
     warps: int | None = None
     stages: int | None = None
     cluster: int | None = None
-    pingpong: bool | None = None
+    store_buffers: int | None = None
+    dependent: bool | None = None
     persistent: bool | None = None
 
     def __post_init__(self) -> None:

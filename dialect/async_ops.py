@@ -153,7 +153,8 @@ class TmaCopy(Op):
 class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     """Starts a copy into one `tw.stage` of a ring's buffer. Elements outside the tensor arrive as zero.
 
-    With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both.
+    With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both. With `once`, L2
+    need not keep what is read.
     """
 
     memory = Operand(GLOBAL, reads(Agent.TMA_LOAD))
@@ -161,6 +162,7 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     offsets = Operand(INDEX, count=Count.MANY)
     shape = Attribute(INTS, ())
     multicast = Attribute(FLAG, False)
+    once = Attribute(FLAG, False)
 
     @rule("the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`")
     def buffer_is_acquired(self) -> bool:
@@ -168,13 +170,22 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
 
 
 class TmaStore(TmaCopy, name="tma_store", stage=Stage.ASYNC):
-    """Starts a copy from a buffer, or with `add` an atomic addition. Exactly the elements inside the tensor change."""
+    """Starts a copy from a buffer, or with `add` an atomic addition. Exactly the elements inside the tensor change.
+
+    With `band`, the warps take turns at that many rows, and each copies its own, so no warp waits for another.
+    """
 
     memory = Operand(GLOBAL, writes(Agent.TMA_STORE))
     buffer = Operand(SHARED, reads(Agent.TMA_STORE))
     offsets = Operand(INDEX, count=Count.MANY)
     shape = Attribute(INTS, ())
     add = Attribute(FLAG, False)
+    band = Attribute(INT, None)
+
+    @rule("bands must be multiples of 8 rows that divide a matrix whose last axis is dense")
+    def bands_divide_rows(self) -> bool:
+        is_matrix = len(self.box) == 2 and memory_of(self.buffer).layout.dense == 1
+        return self.band is None or (is_matrix and self.band > 0 and self.band % 8 == 0 == self.box[0] % self.band)
 
 
 class StoreCommit(Op, name="store_commit", stage=Stage.ASYNC):
@@ -194,7 +205,7 @@ class GroupWait(Op):
 class StoreWait(GroupWait, name="store_wait", stage=Stage.ASYNC):
     """Waits until all but `pending` groups of stores have read their buffers, or with `written` have landed.
 
-    Only the issuing thread waits. The others learn of it at the next barrier.
+    Only a thread that has issued them waits. The others learn of it at the next barrier.
     """
 
     written = Attribute(FLAG, False)
@@ -243,13 +254,14 @@ class Share(Access, name="share", stage=Stage.ASYNC):
 
 
 class Barrier(Op, name="barrier", stage=Stage.ASYNC):
-    """Waits for every thread of the role, or with `cluster` for every thread of every block.
+    """Waits for every thread of the role: with `cluster`, in every block, and with `warp`, only in its own warp.
 
     Only with `tmem` does it order accesses to tensor memory.
     """
 
     cluster = Attribute(FLAG, False)
     tmem = Attribute(FLAG, False)
+    warp = Attribute(FLAG, False)
 
 
 class ProxyFence(Op, name="proxy_fence", stage=Stage.ASYNC):

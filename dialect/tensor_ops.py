@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from tilewright.dialect.attributes import INT, INTS, NUMBER
+from tilewright.dialect.attributes import FLAG, INT, INTS, NUMBER
 from tilewright.dialect.declare import Attribute, Count, Op, Operand, Result, reads, rule, writes
 from tilewright.dialect.types import (
     GLOBAL,
@@ -162,12 +162,13 @@ class Access(Op):
 
 
 class Load(Access, name="load"):
-    """Reads a tile. Elements outside the memory read as `fill`."""
+    """Reads a tile. Elements outside the memory read as `fill`. With `once`, L2 need not keep what is read."""
 
     memory = Operand(GLOBAL | SHARED | TMEM, reads())
     offsets = Operand(INDEX, count=Count.MANY)
     tile = Result(TILE)
     fill = Attribute(NUMBER, 0)
+    once = Attribute(FLAG, False)
 
 
 class Store(Access, name="store"):

@@ -1,5 +1,6 @@
 """Stand-ins for tensors, their views, lists of tensors, and on-chip buffers."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,13 +26,16 @@ class _Memory(Traced):
     dtype: DType
     ndim: int
 
-    def load(self, offsets: Offsets, shape: int | Sequence[int], fill: Operand = 0) -> Tile:
-        """The tile of `shape` whose first element is at `offsets`. Elements outside read as `fill`."""
+    def load(self, offsets: Offsets, shape: int | Sequence[int], fill: Operand = 0, *, once: bool = False) -> Tile:
+        """The tile of `shape` whose first element is at `offsets`. Elements outside read as `fill`.
+
+        `once` says that no other tile reads these elements, so that L2 evicts them first.
+        """
         refuse_if_elementwise("a load")
         starts, extents = self._offsets(offsets, self.ndim), self._tile_shape(shape)
         if not extents:
             return self._element(())
-        return self._read(tw.Load, starts, extents, fill)
+        return self._read(functools.partial(tw.Load, once=bool(once)), starts, extents, fill)
 
     def store(self, offsets: Offsets, tile: Operand) -> None:
         """Converts a tile to this dtype and writes it at `offsets`. Elements outside are dropped."""

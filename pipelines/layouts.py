@@ -80,6 +80,12 @@ def is_coalesced(layout: Layout, shape: Sequence[int], dense: int, itemsize: int
     )
 
 
+def warp_band(layout: Layout) -> int | None:
+    """If the warps take turns at whole rows, and at nothing else, how many rows make a turn."""
+    only = layout.warps[0] if len(layout.warps) == 1 and not layout.blocks else Digit(1)
+    return only.stride if only.axis == 0 else None
+
+
 def warpgroup_grid(rows: int, warps: int) -> tuple[int, int]:
     """How many warpgroups divide the rows of a wgmma's accumulator, and how many its columns."""
     groups = warps // WARPGROUP_WARPS

@@ -11,6 +11,7 @@ from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.buffers import Declaration, buffer_effects, declarations, slot_of
 from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, may_follow
+from tilewright.pipelines.layouts import warp_band
 from tilewright.pipelines.rewrite import constant_of
 
 
@@ -102,6 +103,20 @@ def same_threads(earlier: Touch, later: Touch, warps: int) -> bool:
         return False
     layout = layout_of(first.tile)
     return (earlier.writes and later.writes) or all(digit.axis is not None for digit in layout.lanes + layout.warps)
+
+
+def same_warps(earlier: Touch, later: Touch) -> bool:
+    """Whether both accesses deal the rows of one shared buffer out to the warps in the same bands."""
+    bands = {_bands(touch.op) for touch in (earlier, later)}
+    return earlier.place.space == "shared" and len(bands) == 1 and None not in bands
+
+
+def _bands(op: ir.OpView) -> tuple[ir.Value, int] | None:
+    if isinstance(op, tw.TmaStore) and op.band and len(declarations(op.buffer)) == 1:
+        return op.buffer, op.band
+    if isinstance(op, tw.Store) and constant_of(op.offsets[0]) == 0 and (band := warp_band(layout_of(op.tile))):
+        return op.memory, band
+    return None
 
 
 def _same_buffer(first: ir.OpView, second: ir.OpView) -> bool:

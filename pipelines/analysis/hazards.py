@@ -14,7 +14,7 @@ from mlir.dialects import func, scf
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis.accesses import Place, Touch, collide, same_threads, touches_of
+from tilewright.pipelines.analysis.accesses import Place, Touch, collide, same_threads, same_warps, touches_of
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.in_flight import Need, Pending, Scope, State, Step, advanced, to_finish
 from tilewright.pipelines.analysis.views import GlobalAccesses
@@ -175,7 +175,8 @@ class Hazards:
             elif earlier.place.space == "global" and earlier.writes and earlier.agent != touch.agent != Agent.THREADS:
                 needs.append(Need(Step.UNFIXABLE, pending))
             else:
-                needs += self._to_hand_over(pending, touch.agent is not Agent.THREADS, self._scope(earlier, touch))
+                scope = Scope.WARP if same_warps(earlier, touch) else self._scope(earlier, touch)
+                needs += self._to_hand_over(pending, touch.agent is not Agent.THREADS, scope)
         return needs
 
     @staticmethod

@@ -4,7 +4,7 @@ An access passes through up to three steps before another thread or another unit
 
     finished    a wait has covered it, if it is asynchronous
     fenced      a proxy fence has followed it, if TMA or the tensor cores come next
-    seen        a barrier has followed, over the role or over the cluster
+    seen        a barrier has followed, over the warp, the role or the cluster
 """
 
 import enum
@@ -23,8 +23,9 @@ _OLDEST = 7
 
 class Scope(enum.IntEnum):
     THREAD = 0
-    ROLE = 1
-    CLUSTER = 2
+    WARP = 1
+    ROLE = 2
+    CLUSTER = 3
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,11 @@ def _advanced(pending: Pending, op: ir.OpView) -> Pending:
     if isinstance(op, tw.Barrier):
         counts = pending.finished and (op.tmem or not pending.involves_tmem)
         return (
-            replace(pending, seen=max(pending.seen, Scope.CLUSTER if op.cluster else Scope.ROLE)) if counts else pending
+            replace(
+                pending, seen=max(pending.seen, Scope.CLUSTER if op.cluster else Scope.WARP if op.warp else Scope.ROLE)
+            )
+            if counts
+            else pending
         )
     if isinstance(op, tw.ProxyFence):
         return replace(pending, fenced=True, seen=Scope.THREAD) if pending.awaits_fence else pending

@@ -132,6 +132,8 @@ def _tma_problem(kernel: Kernel, op: tw.TmaCopy) -> str | None:
         return f"TMA cannot make this copy: {reason}"
     if any((at or 0) % LINE_BYTES for d in declarations(op.buffer) for at in (d.offset, d.stride)):
         return f"TMA needs its buffer at a multiple of {LINE_BYTES} bytes"
+    if stores and op.band and op.box[0] % (op.band * kernel.role_around(op).warps):
+        return "every warp must have the same number of bands"
     if stores:
         return (
             None

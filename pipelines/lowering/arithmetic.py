@@ -108,6 +108,13 @@ def _to_integer(lowering: Lowering, op: Any) -> ir.Value:
     return _shaped_like(op.result, parts)
 
 
+@lowers(math_ops.TruncOp)
+def _trunc(lowering: Lowering, op: math_ops.TruncOp) -> ir.Value:
+    """Upstream has no NVVM pattern for it."""
+    value = lowering.get(op.operand)
+    return emit("llvm.intr.trunc", [value], value.type)
+
+
 _APPROXIMATE = {
     "math.exp": "llvm.nvvm.ex2.approx.ftz.f32",
     "math.exp2": "llvm.nvvm.ex2.approx.ftz.f32",

@@ -105,6 +105,7 @@ class Lowering:
         self.whole, self.roles, self.cluster = kernel.whole, kernel.roles, kernel.cluster
         self.role: Role = self.whole
         self.solo = False
+        self.dependent = bool(kernel.options.dependent)
         self.parameters: dict[Parameter, ir.Value] = {}
         # What stands for each view, ring and region: none of them is a single value.
         self.objects: dict[ir.Value, Any] = {}
@@ -165,6 +166,10 @@ class Lowering:
         """A buffer's offset in the arena or its address in TMem, or a slot's index."""
         return index(self.get(buffer))
 
+    def is_constant(self, access: tw.Op) -> bool:
+        """Whether nothing writes a tensor while this kernel is resident. Its predecessor might, if it is dependent."""
+        return self.tensors.is_constant(access) and not self.dependent
+
     def shared(self, offset: Index) -> ir.Value:
         return advance(self._arena, offset)
 
@@ -202,6 +207,11 @@ class Lowering:
     def is_issuer(self) -> Condition:
         """Whether this is the one thread of the role that issues TMA copies and MMAs."""
         return equal(self.thread, 0)
+
+    @property
+    def is_elected(self) -> Condition:
+        """Whether this is the one thread that acts for its warp. It is the same one each time."""
+        return self.solo or nvvm.ElectSyncOp(int_type(1)).result
 
     def _numbers(self, layout: Layout) -> list[tuple[Index, Digits]]:
         return [

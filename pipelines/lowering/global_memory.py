@@ -126,12 +126,14 @@ class _Tile:
 @lowers(tw.Gather)
 def load_global(lowering: Lowering, op: tw.Load | tw.Gather) -> list[ir.Value]:
     tile, element = _Tile(lowering, op), storage_type(element_of(op.tile))
-    fill, is_constant = storage_constant(op.fill, element_of(op.tile)), lowering.tensors.is_constant(op)
+    fill, is_constant = storage_constant(op.fill, element_of(op.tile)), lowering.is_constant(op)
 
     def load(length: int) -> ir.Value:
         parts, padding = [fill] * tile.layout.register_count, to_words([fill] * length)
         for registers, pointer, offset, inside in tile.places(length):
-            words = load_words(pointer, offset, length * itemsize_of(op.tile), inside, is_constant, padding)
+            words = load_words(
+                pointer, offset, length * itemsize_of(op.tile), inside, is_constant, padding, getattr(op, "once", False)
+            )
             for register, part in zip(registers, from_words(words, element), strict=True):
                 parts[register] = part
         return joined(parts)
@@ -171,5 +173,5 @@ def _load_scalar(lowering: Lowering, op: tw.LoadScalar) -> ir.Value:
         window.exists, *(within(at, window.size(axis)) for axis, at in zip(window.axes, positions, strict=True))
     )
     pointer = element_pointer(window, positions, op.value.type)
-    words = load_words(pointer, 0, itemsize_of(op.value), inside, lowering.tensors.is_constant(op))
+    words = load_words(pointer, 0, itemsize_of(op.value), inside, lowering.is_constant(op))
     return from_words(words, storage_type(op.value.type))[0]

@@ -57,6 +57,7 @@ def describe(kernel: Kernel) -> Launch:
         cluster=kernel.cluster,
         grid="manual" if not walks_tiles else "persistent" if persistent or work is None else "covering",
         work=work,
+        dependent=bool(kernel.options.dependent),
     )
 
 

@@ -33,7 +33,7 @@ def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
     if op.cluster:
         nvvm.ClusterArriveOp(aligned=True)
         nvvm.ClusterWaitOp(aligned=True)
-    elif lowering.role.warps == 1:
+    elif op.warp or lowering.role.warps == 1:
         sync_warp(lowering)
     elif lowering.role == lowering.whole:
         nvvm.Barrier0Op()

@@ -1,11 +1,13 @@
 """Lowers TMA copies, and derives the tensor map that each one needs."""
 
+import itertools
 import math
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
 from tilewright.core.launch import MapRecipe
+from tilewright.core.targets import WARP_SIZE
 from tilewright.dialect import ops as tw
 from tilewright.dialect.shared_layout import CHUNK_BYTES
 from tilewright.dialect.types import element_of, int_type, memory_of
@@ -16,6 +18,7 @@ from tilewright.pipelines.integer import (
     Int,
     all_of,
     choose,
+    equal,
     index,
     less,
     maximum,
@@ -25,9 +28,17 @@ from tilewright.pipelines.integer import (
     width,
     within,
 )
-from tilewright.pipelines.lowering.context import CLUSTER, SHARED, Lowering, lowers, pointer_type, storage_type
+from tilewright.pipelines.lowering.context import (
+    CLUSTER,
+    SHARED,
+    Lowering,
+    lowers,
+    pointer_type,
+    special_register,
+    storage_type,
+)
 from tilewright.pipelines.lowering.global_memory import add_element, element_pointer
-from tilewright.pipelines.lowering.predicated import store_words
+from tilewright.pipelines.lowering.predicated import EVICT_FIRST, store_words
 from tilewright.pipelines.lowering.registers import to_words
 from tilewright.pipelines.lowering.shared_access import byte_offset, in_block, row_of, unswizzled_offset
 from tilewright.pipelines.lowering.synchronisation import ring_state
@@ -40,10 +51,10 @@ _FARTHEST = 2**31 - 2**16
 class _Copy:
     """A copy as a tensor map and a list of boxes."""
 
-    def __init__(self, lowering: Lowering, op: tw.TmaCopy, parts: int = 1) -> None:
+    def __init__(self, lowering: Lowering, op: tw.TmaCopy, shape: tuple[int, ...], parts: int = 1) -> None:
         self._lowering, self._op = lowering, op
         self.layout, self._window = memory_of(op.buffer).layout, window_of(lowering, op.memory)
-        view, box = view_of(lowering.kernel, op.memory), tma.box_for(lowering.target, op.box, self.layout, parts)
+        view, box = view_of(lowering.kernel, op.memory), tma.box_for(lowering.target, shape, self.layout, parts)
         assert box, "verify-async admits only copies that TMA can make"
         self.box, self._order = box, [*self.layout.row_axes, self.layout.dense]
         self._indexed = [axis for axis in range(view.argument.rank) if axis not in view.axes]
@@ -81,7 +92,7 @@ class _Copy:
 @lowers(tw.TmaLoad)
 def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
     stage = op.buffer.owner
-    ring, copy = ring_state(lowering, stage.slot.owner.ring), _Copy(lowering, op, parts=1 + op.multicast)
+    ring, copy = ring_state(lowering, stage.slot.owner.ring), _Copy(lowering, op, op.box, parts=1 + op.multicast)
     barrier, group = ring.barrier(ring.consumer, lowering.address(stage.slot)), None
     if ring.paired and ring.consumer_role.leader:
         address = emit("llvm.ptrtoint", [in_block(barrier, 0)], int_type())
@@ -98,22 +109,33 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
             target = emit("llvm.addrspacecast", [copy.pointer(corner)], pointer_type(CLUSTER))
             mask = value_of(0b11, 16) if op.multicast else None
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-                target, copy.map, copy.coordinates(corner), barrier, [], multicastMask=mask, group=group
+                target,
+                copy.map,
+                copy.coordinates(corner),
+                barrier,
+                [],
+                multicastMask=mask,
+                l2CacheHint=value_of(EVICT_FIRST, 64) if op.once else None,
+                group=group,
             )
     ring.expected_bytes.set(ring.expected_bytes.get() + math.prod(op.box) * copy.layout.itemsize)
 
 
 @lowers(tw.TmaStore)
 def _store(lowering: Lowering, op: tw.TmaStore) -> None:
-    copy = _Copy(lowering, op)
-    with only_if(lowering.is_issuer):
-        for corner in map(list[Index], tma.corners(op.box, copy.box)):
+    part, firsts = op.box, [list[Index]([0] * len(op.box))]
+    if op.band:
+        rounds = range(0, op.box[0], op.band * lowering.role.warps)
+        part, firsts = (op.band, op.box[1]), [[lowering.warp * op.band + start, 0] for start in rounds]
+    copy = _Copy(lowering, op, part)
+    with only_if(all_of(bool(op.band) or equal(lowering.warp, 0), lowering.is_elected)):
+        for first, step in itertools.product(firsts, tma.corners(part, copy.box)):
+            corner = [a + b for a, b in zip(first, step, strict=True)]
+            source, coordinates = copy.pointer(corner), copy.coordinates(corner)
             if op.add:
-                nvvm.CpAsyncBulkTensorReduceOp(
-                    copy.map, copy.pointer(corner), nvvm.TMAReduxKind.ADD, copy.coordinates(corner)
-                )
+                nvvm.CpAsyncBulkTensorReduceOp(copy.map, source, nvvm.TMAReduxKind.ADD, coordinates)
             else:
-                nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(copy.map, copy.pointer(corner), copy.coordinates(corner))
+                nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(copy.map, source, coordinates)
     _store_row_ends(lowering, op)
 
 
@@ -125,13 +147,16 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
     first_column = size - size % unit - offsets[dense]
     with only_if(all_of(less(0, size % unit), within(first_column, op.box[dense]), window.exists)):
         count = math.prod(op.box) // op.box[dense] * unit
-        loop = scf.ForOp(value_of(lowering.thread), value_of(count), value_of(lowering.threads))
+        thread, threads = (lowering.lane, WARP_SIZE) if op.band else (lowering.thread, lowering.threads)
+        loop = scf.ForOp(value_of(thread), value_of(count * threads // lowering.threads), value_of(threads))
         loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll=<disable=true>>")
         with ir.InsertionPoint(loop.body):
             number = Int(loop.induction_variable)
             rest, at = number // unit, [Int(value_of(first_column)) + number % unit] * len(offsets)
             for axis in reversed(layout.row_axes):
                 rest, at[axis] = rest // op.box[axis], rest % op.box[axis]
+            if op.band:
+                at[0] = (at[0] // op.band * lowering.role.warps + lowering.warp) * op.band + at[0] % op.band
             source = lowering.shared(lowering.address(op.buffer) + byte_offset(layout, row_of(layout, at), at[dense]))
             value = llvm.LoadOp(storage_type(element), source).result
             positions = [offset + step for offset, step in zip(offsets, at, strict=True)]
@@ -153,11 +178,20 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
 
 @lowers(tw.StoreCommit)
 def _store_commit(lowering: Lowering, op: tw.StoreCommit) -> None:
-    with only_if(lowering.is_issuer):
+    with only_if(lowering.is_elected):
         nvvm.CpAsyncBulkCommitGroupOp()
 
 
 @lowers(tw.StoreWait)
 def _store_wait(lowering: Lowering, op: tw.StoreWait) -> None:
-    with only_if(lowering.is_issuer):
+    with only_if(lowering.is_elected):
         nvvm.CpAsyncBulkWaitGroupOp(op.pending, read=None if op.written else True)
+
+
+def prefetch_maps(lowering: Lowering) -> None:
+    """A map's first use would otherwise wait for it to come from DRAM."""
+    maps = [value for parameter, value in lowering.parameters.items() if parameter.kind == "map"]
+    if maps:
+        with only_if(equal(special_register("tid.x"), 0)):
+            for value in maps:
+                nvvm.PrefetchOp(value, tensormap=True)

@@ -117,7 +117,7 @@ def _list_get(lowering: Lowering, op: tw.ListGet) -> None:
     listed = within(index(op.index), Int(lowering.parameter("length", position)))
     row = advance(lowering.parameter("table", position), index(op.index) * (1 + 2 * rank), long)
     address, *numbers = (
-        from_words(load_words(row, 8 * i, 8, listed, constant=True), long)[0] for i in range(1 + 2 * rank)
+        from_words(load_words(row, 8 * i, 8, listed, constant=False), long)[0] for i in range(1 + 2 * rank)
     )
     numbers = [value_of(Int(number), 64 if argument.wide else 32) for number in numbers]
     fields = {

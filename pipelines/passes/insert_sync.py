@@ -34,6 +34,8 @@ def _build(step: Step, needs: list[Need], state: State) -> ir.OpView:
         return tw.TmemWait(stores=step is Step.TMEM_STORES)
     if step is Step.FENCE:
         return tw.ProxyFence()
+    if all(need.scope is Scope.WARP for need in needs):
+        return tw.Barrier(warp=True)
     # The prologue's one barrier also serves what would otherwise ask for a second.
     prologue = [p for p in state if p.touch.place.space in ("ring", "address")]
     cluster = any(need.scope is Scope.CLUSTER for need in needs) or any(p.touch.remote for p in prologue)

@@ -1,10 +1,12 @@
 from mlir import ir
-from mlir.dialects import func, gpu, llvm
+from mlir.dialects import func, gpu, llvm, nvvm
 from mlir.passmanager import PassManager
 
 from tilewright.core.launch import Launch
+from tilewright.dialect import ops as tw
 from tilewright.dialect.shared_layout import LINE_BYTES, SWIZZLE_ROWS
 from tilewright.dialect.types import int_type
+from tilewright.pipelines.analysis.views import is_global_access
 from tilewright.pipelines.kernel import Kernel, kernels_of
 from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering registers it)
     arithmetic,
@@ -20,6 +22,7 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
 from tilewright.pipelines.lowering.context import ARENA_SYMBOL, SHARED, Lowering
 from tilewright.pipelines.lowering.launch import describe, with_parameters
 from tilewright.pipelines.lowering.roles import register_shares
+from tilewright.pipelines.rewrite import at_start, before
 
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
@@ -30,7 +33,11 @@ def lower_to_nvvm(kernel: Kernel) -> None:
     with kernel.function.location:
         statements, arguments = list(kernel.body), list(kernel.body.arguments)
         lowering = Lowering(kernel)
+        if launch.dependent:
+            _await_predecessor(statements)
         lowering.lower(statements)
+        with at_start(kernel.body, kernel.function):
+            tma.prefetch_maps(lowering)
         for position, argument in enumerate(arguments):
             if kernel.arguments[position].kind == "scalar" and next(iter(argument.uses), None) is not None:
                 lowering.parameter("scalar", position)
@@ -48,6 +55,14 @@ def lower_to_nvvm(kernel: Kernel) -> None:
     if not kernels_of(kernel.module):
         for combiner in [op for op in kernel.module.body if isinstance(op, func.FuncOp)]:
             combiner.erase()
+
+
+def _await_predecessor(statements: list[ir.OpView]) -> None:
+    """Lets the next kernel start setting up too, and waits for the previous one before touching global memory."""
+    touching = (op for op in statements if op.regions or is_global_access(op) or isinstance(op, tw.ListGet))
+    with before(next(touching, statements[-1])):
+        nvvm.GriddepcontrolOp(nvvm.GridDepActionKind.wait)
+        nvvm.GriddepcontrolOp(nvvm.GridDepActionKind.launch_dependents)
 
 
 def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUModuleOp:

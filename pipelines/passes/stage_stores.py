@@ -6,20 +6,21 @@ from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import renamed
-from tilewright.dialect.types import element_of, itemsize_of, shape_of, shared_type, tile_type
+from tilewright.dialect.shared_layout import SWIZZLE_ROWS
+from tilewright.dialect.types import element_of, itemsize_of, layout_of, memory_of, shape_of, shared_type, tile_type
 from tilewright.pipelines.analysis import tma
 from tilewright.pipelines.analysis.stores import stores_to_stage
 from tilewright.pipelines.analysis.views import GlobalAccesses, may_follow, view_of, writes_global
 from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.layouts import VECTOR_BYTES, coalesced
+from tilewright.pipelines.layouts import VECTOR_BYTES, coalesced, warp_band
 from tilewright.pipelines.rewrite import at_start, before, store_whole
 
 
 def stage_stores(kernel: Kernel) -> None:
     """Sends stores whose lanes would scatter through shared memory, and from there by asynchronous TMA.
 
-    Two buffers alternate, so a store is awaited only when its buffer is next needed. Where TMA cannot take a store,
+    Buffers alternate, so a store is awaited only when its buffer is next needed. Where TMA cannot take a store,
     its tile changes to a coalesced layout instead.
     """
     tensors, buffer_types = GlobalAccesses(kernel), {}
@@ -41,13 +42,27 @@ def stage_stores(kernel: Kernel) -> None:
         if kind not in pools:
             name = f"staging for {view_of(kernel, store.memory).argument.name}"
             with at_start(kernel.body, store), renamed(store.location, name):
-                copies = 1 if Frugality.of(kernel) else min(counts[kind], 2)
+                copies = 1 if Frugality.of(kernel) else min(counts[kind], kernel.options.store_buffers or 2)
                 pools[kind] = itertools.cycle([tw.Alloc(kind).buffer for _ in range(copies)])
         with before(store):
             store_whole(buffer := next(pools[kind]), store.tile)
-            tw.TmaStore(store.memory, buffer, store.offsets, add=isinstance(store, tw.AtomicAdd))
+            tw.TmaStore(
+                store.memory,
+                buffer,
+                store.offsets,
+                add=isinstance(store, tw.AtomicAdd),
+                band=_band(kernel, store, kind),
+            )
             tw.StoreCommit()
         store.erase()
+
+
+def _band(kernel: Kernel, store: ir.OpView, buffer: ir.Type) -> int | None:
+    """The rows that each warp can send by itself. Without barriers, one warpgroup's epilogue hides behind another's MMAs."""
+    band, layout = warp_band(layout_of(store.tile)), memory_of(buffer).layout
+    if band is None or layout.row_axes != [0] or not layout.swizzle or band > kernel.target.tma_box:
+        return None
+    return band if band % SWIZZLE_ROWS == 0 and layout.rows % (band * kernel.warps) == 0 else None
 
 
 def _obstacle(store: ir.OpView, tensors: GlobalAccesses) -> str | None:
