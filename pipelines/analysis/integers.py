@@ -15,6 +15,7 @@ from tilewright.pipelines.rewrite import constant_of
 # Only powers of two still divide a value after it wraps.
 _LARGEST_DIVISOR = 1 << 16
 _DEEPEST = 64
+_DIVISIONS = ("divsi", "divui", "floordivsi", "ceildivsi")
 _Fact = TypeVar("_Fact", bound=int)
 
 
@@ -67,6 +68,10 @@ def multiple_of(value: ir.Value) -> int:
             return max(map(known, op.operands))
         if opcode == "shli" and constant_of(op.rhs) in range(32):
             return int(min(known(op.lhs) << constant_of(op.rhs), _LARGEST_DIVISOR))
+        if opcode in ("shrsi", "shrui") and constant_of(op.rhs) in range(32):
+            return int(max(known(op.lhs) >> constant_of(op.rhs), 1))
+        if opcode in _DIVISIONS and (divisor := constant_of(op.rhs) or 0) > 0 and known(op.lhs) % divisor == 0:
+            return int(known(op.lhs) // divisor)
         return min(map(known, forwarded(value)), default=1)
 
     return _solve(value, _LARGEST_DIVISOR, 1, rule)
@@ -83,7 +88,7 @@ def is_non_negative(value: ir.Value) -> bool:
             return known(loop.lowerBound)
         if isinstance(op, tw.ProgramId | tw.NumPrograms | tw.Worker | tw.TileOffsets | tw.Dim | tw.BlockRank):
             return True
-        if opcode in ("addi", "muli", "minsi", "extsi", "shli", "divsi", "floordivsi", "ceildivsi", "divui", "remui"):
+        if opcode in ("addi", "muli", "minsi", "extsi", "shli", "remui", *_DIVISIONS):
             return all(map(known, op.operands))
         if opcode in ("maxsi", "andi"):
             return any(map(known, op.operands))
