@@ -1,0 +1,117 @@
+"""The host's side of softmax and the norms: checking arguments, arranging axes, and launching."""
+
+import contextlib
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import tilewright as tw
+from tilewright.kernels import norms_schedule
+from tilewright.kernels.norms_kernels import (
+    Method,
+    Varies,
+    compute_dtype,
+    finish_parts,
+    measure_parts,
+    merge_parts,
+    normalize_rows,
+)
+
+_MERGE_TILE = (4, 32)
+
+
+def floats(tensor: Any, name: str) -> tw.Array:
+    view = tw.as_array(tensor, name)
+    if not view.dtype.is_float:
+        raise TypeError(f"{name} must hold floats, not {view.dtype}")
+    return view
+
+
+def number(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    return float(value)
+
+
+def rows_of(x: Any) -> tw.Array:
+    source = floats(x, "x")
+    if not source.ndim:
+        raise ValueError("x needs at least one axis")
+    return source
+
+
+def output(source: tw.Array, out: Any) -> tuple[Any, tw.Array]:
+    """What to return to the caller, checked or newly allocated, and a view of it."""
+    result = tw.empty(source.shape, source.dtype, like=source) if out is None else out
+    view = floats(result, "out")
+    if view.shape != source.shape:
+        raise ValueError(f"out has the shape {view.shape}, but x has {source.shape}")
+    return result, view
+
+
+def merged_axes(views: Sequence[tw.Array], start: int, stop: int) -> list[tw.Array]:
+    """The views with as few axes in the range as their strides allow, and at least one."""
+    views = [view[(slice(None),) * start + (None,)] for view in views]
+    for axis in reversed(range(start, stop)):
+        with contextlib.suppress(ValueError):
+            views = [view.reshape(*view.shape[:axis], -1, *view.shape[axis + 2 :]) for view in views]
+    return views
+
+
+def normalize(
+    method: type[Method],
+    x: tw.Array,
+    operands: Sequence[tw.Array | None],
+    out: tw.Array,
+    scalars: tuple[Any, ...],
+    axes: int = 1,
+) -> None:
+    """Normalises `x` over its last `axes`. Each operand is None, or broadcasts to `x`."""
+    if not x.size:
+        return
+    views = [x, out, *(operand.broadcast_to(x.shape) for operand in operands if operand is not None)]
+    source, target, *given = _arranged(views)
+    schedule = norms_schedule.choose(source, tw.device_of(x).sms, whole=axes == 1)
+    options = {"warps": schedule.warps, "cluster": schedule.parts}
+    if schedule.whole:
+        narrowed, varies = _narrowed(operands, given)
+        normalize_rows.options(**options)(source, narrowed, target, scalars, method, varies, schedule.shape)
+        return
+
+    groups, dtypes = x.shape[:-axes], method.dtypes(compute_dtype(x.dtype))
+    count, parts = math.prod(groups), tw.cdiv(x.shape[-1], schedule.columns)
+    partials = [tw.as_array(tw.empty((*x.shape[:-1], parts), dtype, like=x)) for dtype in dtypes]
+    totals = [tw.as_array(tw.empty((count,), dtype, like=x)) for dtype in dtypes]
+    repeated = [total.reshape(*groups, *(1,) * axes).broadcast_to(x.shape) for total in totals]
+    source, target, *rest = _arranged([*views, *partials, *repeated])
+    narrowed, varies = _narrowed(operands, rest[: len(given)])
+    measured, known = rest[len(given) : -len(totals)], tuple(total[..., 0] for total in rest[-len(totals) :])
+    constants = method, varies, schedule.shape
+    measure_parts.options(**options)(source, narrowed, tuple(measured), scalars, *constants)
+    merge_parts(tuple(partial.reshape(count, -1) for partial in partials), tuple(totals), method, _MERGE_TILE)
+    finish_parts.options(**options)(source, narrowed, known, target, scalars, *constants)
+
+
+def _arranged(views: Sequence[tw.Array]) -> list[tw.Array]:
+    """The views as (*batch, rows, columns). Tiles span the axis that is dense in the first, or else the longest."""
+    views = merged_axes(views, 0, views[0].ndim - 1)
+    x, last = views[0], views[0].ndim - 1
+    rows = max(range(last), key=lambda axis: (x.strides[axis] == 1, x.shape[axis], axis))
+    return [view.permute(*(axis for axis in range(last) if axis != rows), rows, last) for view in views]
+
+
+def _narrowed(
+    operands: Sequence[tw.Array | None], arranged: Sequence[tw.Array]
+) -> tuple[tuple[tw.Array | None, ...], tuple[Varies | None, ...]]:
+    """Each operand without the axes along which it repeats itself, and what that leaves it varying by."""
+    views = iter(arranged)
+    pairs = [(None, None) if operand is None else _without_repeats(next(views)) for operand in operands]
+    return tuple(view for view, _ in pairs), tuple(varies for _, varies in pairs)
+
+
+def _without_repeats(view: tw.Array) -> tuple[tw.Array, Varies]:
+    repeats = [stride == 0 or extent == 1 for extent, stride in zip(view.shape, view.strides, strict=True)]
+    if all(repeats[:-1]):
+        return view[(0,) * (view.ndim - 1)], Varies.BY_COLUMN
+    return (view[..., 0], Varies.BY_ROW) if repeats[-1] else (view, Varies.BY_ELEMENT)

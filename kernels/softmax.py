@@ -1,0 +1,104 @@
+"""Softmax along the last axis."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.kernels import norms_launch
+from tilewright.kernels.norms_kernels import Statistics, Window, compute_dtype
+
+# A mask beyond this, such as the most negative float, is meant to swallow what it is added to.
+_MOST_EXACT_MASK = 2.0**44
+
+
+def _finite_or_zero(top: tw.Tile) -> tw.Tile:
+    """What to subtract from logits. If all are minus infinity, they must still get weights of zero."""
+    return tw.where(top == -math.inf, 0, top)
+
+
+class _Softmax:
+    """The statistics are the largest logit, and the sum of the weights that are relative to it.
+
+    A logit is `(x * gain + mask * shrink) * rate`. The bracket cannot overflow, and `rate` is applied to differences.
+    """
+
+    EMPTY: ClassVar[tuple[float, ...]] = (-math.inf, 0.0)
+
+    def __init__(self, window: Window, gain: tw.Tile | None, shrink: tw.Tile, rate: tw.Tile) -> None:
+        level: tw.Tile | float = 0.0
+        if window.stored_dtypes[1] not in (None, tw.bool_):
+            # A large mask that a whole row shares would round the logits away.
+            mask = window.operand(0, -math.inf)
+            level = tw.max(mask, 2, keepdims=True)
+            level = tw.where(abs(level) < _MOST_EXACT_MASK, level, 0)
+            logits = window.values() * gain + (mask - level) * shrink
+            level = level.to(tw.float64)
+        elif window.stored_dtypes[1] is not None:
+            logits = tw.where(window.operand(0), window.values() * gain, -math.inf)
+        elif gain is not None:
+            logits = window.padded(window.values() * gain, -math.inf)
+        else:
+            logits = window.values(-math.inf)
+        top = tw.max(logits, 2, keepdims=True)
+        self._weights = tw.exp2((logits - _finite_or_zero(top)) * (rate * math.log2(math.e)))
+        self.statistics: Statistics = (
+            tw.mul_rn(top.to(tw.float64), rate) + level,
+            tw.sum(self._weights, 2, keepdims=True),
+        )
+
+    @staticmethod
+    def dtypes(compute: tw.DType) -> tuple[tw.DType, ...]:
+        return tw.float64, compute
+
+    @staticmethod
+    def merge(a: Statistics, b: Statistics) -> Statistics:
+        # A NaN among the logits has already reached the sum.
+        top, total, other_top, other = (tw.where(a[0] > b[0], p, q) for p, q in zip((*a, *b), (*b, *a), strict=True))
+        return top, total + other * tw.exp((other_top - _finite_or_zero(top)).to(total.dtype))
+
+    def result(self, totals: Statistics) -> tw.Tile:
+        top, total = totals
+        return self._weights * tw.divide(tw.exp((self.statistics[0] - top).to(total.dtype)), total, approximate=True)
+
+
+@tw.launcher
+def softmax(x: Any, scale: float = 1.0, mask: Any = None, *, out: Any = None) -> Any:
+    """`softmax(x * scale + mask)` along the last axis. `out` may be `x`.
+
+    The mask broadcasts to `x`. It holds floats, or bools that are True for the elements that take part. As in PyTorch,
+    a row gives NaN if it holds NaN or plus infinity, or if nothing in it takes part.
+    """
+    source, scale = norms_launch.rows_of(x), norms_launch.number(scale, "scale")
+    masks = None if mask is None else _broadcast_mask(mask, source.shape)
+    result, target = norms_launch.output(source, out)
+    norms_launch.normalize(_Softmax, source, [masks], target, _scalars(scale, masks, compute_dtype(source.dtype)))
+    return result
+
+
+def _broadcast_mask(mask: Any, shape: tuple[int, ...]) -> tw.Array:
+    view = tw.as_array(mask, "mask")
+    if not view.dtype.is_float and view.dtype != tw.bool_:
+        raise TypeError(f"mask must hold floats or bools, not {view.dtype}")
+    try:
+        return view.broadcast_to(shape)
+    except ValueError:
+        raise ValueError(f"mask has the shape {view.shape}, which does not broadcast to that of x, {shape}") from None
+
+
+def _scalars(scale: float, mask: tw.Array | None, dtype: tw.DType) -> tuple[Any, ...]:
+    """`gain`, `shrink` and `rate`. In the usual case there is no gain, and the kernel is shorter."""
+    most = float(np.finfo(dtype.numpy).max) / 2
+    gain: float | None
+    if mask is not None and mask.dtype.is_float:
+        rate = min(2.0 ** (math.frexp(min(max(abs(scale), 1.0), most / 8))[1] + 2), most)
+        gain = scale / rate
+    elif mask is None and 2**-64 < scale < most:
+        gain, rate = None, scale
+    elif scale and math.isfinite(scale):
+        gain, rate = math.copysign(0.5, scale), min(max(2 * abs(scale), 1 / most), most)
+    else:
+        gain, rate = scale, 1.0
+    with np.errstate(over="ignore"):
+        return tuple(None if value is None else dtype.numpy.type(value) for value in (gain, 1 / rate, rate))
