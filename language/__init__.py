@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from tilewright.language.memory import Tensor, shared, tmem
     from tilewright.language.products import dot
     from tilewright.language.reductions import all, any, argmax, argmin, cumsum, max, mean, min, reduce, scan, sum
+    from tilewright.language.segmenting import segments
     from tilewright.language.shapes import (
         arange,
         broadcast_to,
@@ -71,14 +72,14 @@ __all__ = [
     "exp", "exp2", "expand_dims", "expm1", "floor", "fma", "full", "full_like", "gelu", "inline_ptx", "isfinite",
     "isinf", "isnan", "log", "log1p", "log2", "max", "maximum", "mean", "min", "minimum", "mul_rn",
     "next_power_of_2", "num_programs", "ones", "pack_int4", "permute", "pow", "print", "program_id", "reduce",
-    "relu", "reshape", "result_dtypes", "round", "rsqrt", "scan", "shared", "sigmoid", "sign", "silu", "sin",
-    "sqrt", "stack", "static_range", "sum", "tanh", "tiles", "tmem", "trunc", "unpack_int4", "where", "zeros",
-    "zeros_like",
+    "relu", "reshape", "result_dtypes", "round", "rsqrt", "scan", "segments", "shared", "sigmoid", "sign",
+    "silu", "sin", "sqrt", "stack", "static_range", "sum", "tanh", "tiles", "tmem", "trunc", "unpack_int4", "where",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 _MODULES = (
     "arithmetic", "casts", "division", "escapes", "loops", "maths", "memory", "products",
-    "reductions", "shapes", "tile", "tracer",
+    "reductions", "segmenting", "shapes", "tile", "tracer",
 )  # fmt: skip
 
 if not TYPE_CHECKING:

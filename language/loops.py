@@ -15,6 +15,7 @@ from tilewright.language.builder import build, builder, fail
 from tilewright.language.casts import coerce, index_dtype, index_operand
 from tilewright.language.control import Carried, scf_for
 from tilewright.language.promotion import integer_range
+from tilewright.language.segmenting import Segments
 from tilewright.language.tile import Tile, as_tuple, constant_int, describe
 
 Index = Tile | int
@@ -118,7 +119,7 @@ def static_range(*bounds: int) -> Unrolled:
 class Tiles(RunTimeLoop):
     shape: Any
     tile: tuple[int, ...]
-    groups: Index | None
+    groups: Index | Segments | None
     independent = True
 
     def __iter__(self) -> Iterator[tuple[Tile, ...]]:
@@ -172,12 +173,16 @@ class Tiles(RunTimeLoop):
     def _walk_groups(self, visit: Visit) -> Sequence[ir.Value]:
         """Deals the tiles of all groups to the programs in turn: `following` is this program's next in the group."""
         assert self.groups is not None
-        state, span, group_dtype = builder(), builder().span, index_dtype(self.groups)
-        bounds = [coerce(bound, group_dtype).ir_value for bound in (0, self.groups, 1)]
+        cuts = self.groups if isinstance(self.groups, Segments) else None
+        groups = self.groups.count if isinstance(self.groups, Segments) else self.groups
+        state, span, group_dtype = builder(), builder().span, index_dtype(groups)
+        bounds = [coerce(bound, group_dtype).ir_value for bound in (0, groups, 1)]
         first, step = build(tw.Worker, state.type_of(int32), state.type_of(int32)).results
 
-        def group_body(counter: ir.Value, following: ir.Value) -> Sequence[ir.Value]:
-            group = Tile(counter, group_dtype)
+        def group_body(counter: ir.Value, following: ir.Value, *start: ir.Value) -> Sequence[ir.Value]:
+            group: Any = Tile(counter, group_dtype)
+            if cuts:
+                group = cuts.at(group, Tile(start[0], cuts.total.dtype))
             shape = state.call(self.shape, group)
             state.span = span
             extents, dtype = self._extents(shape)
@@ -191,16 +196,18 @@ class Tiles(RunTimeLoop):
                 return [(Tile(number, dtype) + Tile(step, dtype)).ir_value]
 
             after = scf_for((following, count, step), [following], tile_body).result
-            return [(Tile(after, dtype) - Tile(count, dtype)).ir_value]
+            return [(Tile(after, dtype) - Tile(count, dtype)).ir_value, *([group.stop.ir_value] if cuts else [])]
 
-        scf_for(bounds, [first], group_body).result.set_type(first.type)
+        origin = [coerce(0, cuts.total.dtype).ir_value] if cuts else []
+        scf_for(bounds, [first, *origin], group_body).results[0].set_type(first.type)
         return ()
 
 
-def tiles(shape: Any, tile: int | Sequence[int], *, groups: Index | None = None) -> Tiles:
+def tiles(shape: Any, tile: int | Sequence[int], *, groups: Index | Segments | None = None) -> Tiles:
     """The element offsets of each tile of a shape. The loop's iterations must be independent, atomics aside.
 
     With `groups`, `shape` is a function from a group's number to its shape, and that number comes before the offsets.
+    If `groups` is `tw.segments(...)`, a segment takes the number's place.
     """
     sizes = tuple(constant_int(size, "a tile's extent") for size in as_tuple(tile))
     if not sizes or not all(0 < size < 2**31 for size in sizes):
@@ -209,7 +216,7 @@ def tiles(shape: Any, tile: int | Sequence[int], *, groups: Index | None = None)
         fail("a shape that is a function needs `groups=`")
     if groups is not None and not callable(shape):
         fail(f"with `groups`, the shape must be a function of the group, not {describe(shape)}")
-    return Tiles(shape, sizes, None if groups is None else index_operand(groups, "groups"))
+    return Tiles(shape, sizes, groups if isinstance(groups, Segments | None) else index_operand(groups, "groups"))
 
 
 def _grid_query(op: type, name: str, axis: int) -> Tile:

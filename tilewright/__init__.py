@@ -33,6 +33,7 @@ if _typing.TYPE_CHECKING:
         uint64,
     )
     from tilewright.core.errors import CheckError, CompileError, Error, HazardError, LaunchError
+    from tilewright.groups import per_group
     from tilewright.kernel import Kernel, jit, result_dtypes
     from tilewright.language import *  # noqa: F403
     from tilewright.runtime.array import Array
@@ -52,6 +53,7 @@ _HOMES = {
         "core.dtypes": "DType as_dtype bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
         "float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64",
         "core.errors": "Error CompileError LaunchError HazardError CheckError",
+        "groups": "per_group",
         "kernel": "Kernel jit result_dtypes",
         "runtime.array": "Array",
         "runtime.devices": "Device simulate",

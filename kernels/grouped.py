@@ -1,0 +1,195 @@
+"""Many products in one launch, cut from shared operands at bounds that stay on the device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.kernels import epilogues, grouped_schedule
+from tilewright.kernels.epilogues import Epilogue, Shape
+from tilewright.kernels.matmul import _operands, accumulator_dtype, product_dtype
+
+# Extras are indexed as (group, row, column), whichever way the groups run.
+_ROW_AXIS = 1
+
+
+def tile_products(
+    left: tw.Tensor,
+    rights: Sequence[tw.Tensor],
+    corner: tuple[tw.Tile, tw.Tile],
+    depth: tw.Tile,
+    tile: tuple[int, int, int],
+    promote: bool,
+    tf32: bool,
+    transposed: bool = False,
+) -> list[tw.Tile]:
+    """In a kernel: the tile at `corner` of `left @ right`, for each right operand."""
+    (m, n), (BM, BN, BK) = corner, tile
+    sums = [tw.zeros((BN, BM) if transposed else (BM, BN), accumulator_dtype(left.dtype)) for _ in rights]
+    for k in range(0, depth, BK):
+        x = left.load((m, k), (BM, BK))
+        ys = [right.load((k, n), (BK, BN)) for right in rights]
+        pairs = zip([(y.T, x.T) if transposed else (x, y) for y in ys], sums, strict=True)
+        sums = [acc + tw.dot(*pair) if promote else tw.dot(*pair, acc, tf32=tf32) for pair, acc in pairs]
+    return [acc.T if transposed else acc for acc in sums]
+
+
+@tw.jit
+def grouped_rows_kernel(
+    a: tw.Tensor,
+    b: tuple[tw.Tensor, ...],
+    ends: tw.Tensor,
+    extra: tuple[Any, ...],
+    out: tuple[tw.Tensor, ...],
+    epilogue: Epilogue | None,
+    extra_axes: tw.constexpr,
+    tile: tw.constexpr,
+    promote: tw.constexpr,
+    tf32: tw.constexpr,
+    transposed: tw.constexpr,
+) -> None:
+    # The rows after the last end are one more group, with no depth.
+    groups = tw.segments(ends, a.shape[0], rest=True)
+    for g, m, n in tw.tiles(lambda g: (g.size, out[0].shape[1]), tile[:2], groups=groups):
+        rows, is_listed = slice(g.start, g.stop), g.number < ends.shape[0]
+        rights, depth = [each[g.number] for each in b], a.shape[1] if is_listed else 0
+        sums = tile_products(a[rows], rights, (m, n), depth, tile, promote, tf32, transposed)
+        own = [_rows_of(each, axes, rows) for each, axes in zip(extra, extra_axes, strict=True)]
+        results = epilogues.apply_epilogue(epilogue, sums, own, extra_axes, (g.number, m, n))
+        for output, result in zip(out, results, strict=True):
+            output[rows].store((m, n), tw.where(is_listed, result, tw.zeros_like(result)) if epilogue else result)
+
+
+def _rows_of(extra: Any, axes: epilogues.Axes | None, rows: slice) -> Any:
+    return extra[tuple(rows if axis == _ROW_AXIS else slice(None) for axis in axes)] if axes else extra
+
+
+@tw.jit
+def grouped_depth_kernel(
+    a: tw.Tensor,
+    b: tuple[tw.Tensor, ...],
+    ends: tw.Tensor,
+    extra: tuple[Any, ...],
+    out: tuple[tw.Tensor, ...],
+    epilogue: Epilogue | None,
+    extra_axes: tw.constexpr,
+    tile: tw.constexpr,
+    promote: tw.constexpr,
+    tf32: tw.constexpr,
+    transposed: tw.constexpr,
+) -> None:
+    for g, m, n in tw.tiles(lambda g: out[0].shape[1:], tile[:2], groups=tw.segments(ends, a.shape[1])):
+        rights = [each[g.start : g.stop] for each in b]
+        sums = tile_products(a[:, g.start : g.stop], rights, (m, n), g.size, tile, promote, tf32, transposed)
+        results = epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, (g.number, m, n))
+        for output, result in zip(out, results, strict=True):
+            output[g.number].store((m, n), result)
+
+
+@tw.launcher
+def grouped_matmul(
+    a: Any,
+    b: Any,
+    ends: Any,
+    *extra: Any,
+    epilogue: Epilogue | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    tf32: bool = False,
+) -> Any:
+    """One product for each group, in one kernel. Group `g` runs from `ends[g - 1]`, or 0, up to `ends[g]`.
+
+    With `a` (M, K) and `b` (G, K, N), groups are runs of rows: `out[rows] = a[rows] @ b[g]`, and rows after the last
+    end are zero. With `b` (K, N), they are runs of K: `out[g] = a[:, run] @ b[run]`, of the shape (G, M, N).
+
+    `ends` on the host must not decrease or pass the extent that they cut. On the device they are never read back: each
+    is raised to the one before it and lowered to that extent, and a captured graph follows their changes.
+
+    The rest is as in `matmul`. An extra in `tw.per_group` has a first axis of G, and its others broadcast to (M, N).
+    """
+    left, rights = _operands(a, b)
+    groups, m, n, k, along_rows = _extents(left, rights)
+    cuts = _ends(ends, groups, m if along_rows else k, "rows" if along_rows else "columns")
+    whole = (cuts.shape[0], m, n)
+    shape = whole[1:] if along_rows else whole
+    extras = _broadcast_extras(extra, shape, whole)
+    accumulators = [accumulator_dtype(left.dtype)] * len(rights)
+    result, outs = epilogues.outputs(
+        shape, accumulators, extras, epilogue, out=out, out_dtype=out_dtype, usual=product_dtype(left.dtype), like=a
+    )
+    for view in outs:
+        epilogues.refuse_alias("out", view, {"a": left, **rights, "ends": cuts})
+    if 0 in shape:
+        return result
+
+    written = {view.address: view.ndim for view in outs}
+    narrowed = [epilogues.without_repeats(each, written.get(getattr(each, "address", -1), 0)) for each in extras]
+    count = max(whole[0], 1)
+    average = (tw.cdiv(m, count), n, k) if along_rows else (m, n, tw.cdiv(k, count))
+    schedule = grouped_schedule.choose(count, *average, left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
+    (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(**schedule.options)(
+        left,
+        tuple(rights.values()),
+        cuts,
+        tuple(view for view, _ in narrowed),
+        tuple(outs),
+        epilogue,
+        extra_axes=tuple(axes for _, axes in narrowed),
+        tile=schedule.tile,
+        promote=schedule.promote,
+        tf32=bool(tf32),
+        transposed=schedule.transposed,
+    )
+    return result
+
+
+def _extents(left: tw.Array, rights: dict[str, tw.Array]) -> tuple[int | None, int, int, int, bool]:
+    """G, if `b` tells it, then M, N and K, and whether the groups run along M."""
+    (name, right), *others = rights.items()
+    operands = f"a has the shape {left.shape} and {name} has {right.shape}"
+    if left.ndim != 2 or right.ndim not in (2, 3):
+        raise ValueError(f"{operands}, but a must be (M, K), and b (G, K, N) or (K, N)")
+    if left.shape[1] != right.shape[-2]:
+        raise ValueError(f"{operands}: the inner extents, {left.shape[1]} and {right.shape[-2]}, differ")
+    for other_name, other in others:
+        if other.shape != right.shape:
+            raise ValueError(f"{name} has the shape {right.shape}, but {other_name} has {other.shape}")
+    along_rows = right.ndim == 3
+    return right.shape[0] if along_rows else None, left.shape[0], right.shape[-1], left.shape[1], along_rows
+
+
+def _ends(ends: Any, groups: int | None, total: int, unit: str) -> tw.Array:
+    """`ends` as a view, checked if it is on the host. A `tw.Array` counts as on the device, even a simulated one."""
+    if isinstance(ends, list | tuple | range):
+        ends = np.array(ends, None if len(ends) else np.int32)
+    view = tw.as_array(ends, "ends")
+    if view.dtype.kind not in ("int", "uint"):
+        raise TypeError(f"ends must hold integers, not {view.dtype}")
+    if view.ndim != 1 or groups not in (None, view.shape[0]):
+        wanted = "one axis" if groups is None else f"one entry for each of b's {groups} groups"
+        raise ValueError(f"ends has the shape {view.shape}, but must have {wanted}")
+    if view.gpu is None and not isinstance(ends, tw.Array):
+        values = view.numpy()
+        starts = np.concatenate([np.zeros(1, values.dtype), values[:-1]])[: len(values)]
+        for g in np.flatnonzero((values < starts) | (values > total))[:1]:
+            fault = f"a has only {total} {unit}" if values[g] > total else f"group {g} starts at {starts[g]}"
+            raise ValueError(f"ends[{g}] is {values[g]}, but {fault}; ends must not decrease or pass a's {unit}")
+    return view
+
+
+def _broadcast_extras(extras: Sequence[Any], shape: Shape, whole: Shape) -> list[Any]:
+    """Each tensor as a view of the shape `whole`, (G, M, N). One that is not per group must broadcast to `shape`."""
+    shared = epilogues.broadcast_extras([None if isinstance(each, tw.per_group) else each for each in extras], shape)
+    views = [view[None] if isinstance(view, tw.Array) and shape != whole else view for view in shared]
+    for position, each in enumerate(extras):
+        if isinstance(each, tw.per_group):
+            array = tw.as_array(each.tensor, f"extra[{position}]")
+            fits = all(extent in (1, full) for extent, full in zip(array.shape[:0:-1], whole[::-1], strict=False))
+            if array.shape[:1] != whole[:1] or array.ndim > len(whole) or not fits:
+                raise ValueError(
+                    f"extra[{position}] has the shape {array.shape}, but in tw.per_group it needs a first axis of "
+                    f"{whole[0]}, and others that broadcast to {whole[1:]}"
+                )
+            views[position] = array[(slice(None),) + (None,) * (len(whole) - array.ndim)].broadcast_to(whole)
+    return views
