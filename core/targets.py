@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 WARP_SIZE = 32
 WARPGROUP_WARPS = 4
+REGISTER_UNIT = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Target:
 
     def __str__(self) -> str:
         return self.name
+
+    def registers_for(self, warps: int) -> int:
+        """The most registers that each thread of a block can have. Each quarter of an SM serves every fourth warp."""
+        share = self.sm_registers // (-(-warps // WARPGROUP_WARPS) * WARPGROUP_WARPS * WARP_SIZE)
+        return min(share // REGISTER_UNIT * REGISTER_UNIT, self.thread_registers)
 
 
 TARGETS = {

@@ -10,6 +10,7 @@ from tilewright.pipelines.layouts import MMA_DEPTH_BYTES, wgmma_accumulator
 
 # N is a multiple of this for every type and operand order, on both targets.
 SAFE_COLUMNS = 16
+_REGISTERS_BESIDE_WGMMA = 32
 
 
 def tensor_core_obstacle(target: Target, op: tw.Product, warps: int) -> str | None:
@@ -42,6 +43,11 @@ def accumulator_layout(op: tw.Wgmma, warps: int) -> Layout:
     return wgmma_accumulator(shape_of(op.tile), warps, column_unit(op.b, memory_of(op.b).layout.dense))
 
 
-def instruction_columns(target: Target, columns: int, unit: int) -> int:
-    """The widest instruction that divides a number of columns evenly."""
-    return max(width for width in range(unit, min(columns, target.mma_columns) + 1, unit) if columns % width == 0)
+def instruction_columns(target: Target, columns: int, unit: int, warps: int = 0) -> int:
+    """The widest instruction that divides a number of columns evenly.
+
+    A wgmma of a role with `warps` must fit the registers that threads have at launch, whatever they get later.
+    """
+    at_launch = target.registers_for(min(warps + WARPGROUP_WARPS, target.block_warps))
+    widest = min(columns, target.mma_columns, 2 * (at_launch - _REGISTERS_BESIDE_WGMMA))
+    return max(width for width in range(unit, widest + 1, unit) if columns % width == 0)

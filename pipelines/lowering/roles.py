@@ -3,7 +3,7 @@
 from mlir import ir
 from mlir.dialects import nvvm, scf
 
-from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
+from tilewright.core.targets import REGISTER_UNIT, WARPGROUP_WARPS
 from tilewright.dialect.types import int_type, is_tile
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.integer import all_of, equal, less, truth, within
@@ -11,8 +11,6 @@ from tilewright.pipelines.kernel import Kernel, Role
 from tilewright.pipelines.lowering.context import Lowering, lowers
 from tilewright.pipelines.lowering.synchronisation import sync_warp
 from tilewright.pipelines.rewrite import only_if
-
-_REGISTER_UNIT = 8
 
 
 def is_solo(role: Role) -> bool:
@@ -34,9 +32,9 @@ def register_shares(kernel: Kernel) -> tuple[int, int] | None:
         or not all(map(is_solo, helpers))
     ):
         return None
-    at_launch = kernel.target.sm_registers // (kernel.whole.warps * WARP_SIZE) // _REGISTER_UNIT * _REGISTER_UNIT
+    at_launch = kernel.target.registers_for(kernel.whole.warps)
     helper = 40 if groups == 2 else 32
-    return (at_launch * (groups + 1) - helper) // groups // _REGISTER_UNIT * _REGISTER_UNIT, helper
+    return (at_launch * (groups + 1) - helper) // groups // REGISTER_UNIT * REGISTER_UNIT, helper
 
 
 @lowers(scf.ExecuteRegionOp)

@@ -39,7 +39,9 @@ def _lower_to_wgmma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> No
     b_dense = dense_axis(kernel, dot.b, depth_axis=0)
     unit = column_unit(dot.b, b_dense)
     layout = wgmma_accumulator(shape, kernel.warps, unit)
-    width = instruction_columns(kernel.target, layout.reach(1) // warpgroup_grid(shape[0], kernel.warps)[1], unit)
+    width = instruction_columns(
+        kernel.target, layout.reach(1) // warpgroup_grid(shape[0], kernel.warps)[1], unit, kernel.warps
+    )
     b = operands.buffer(dot.b, (depth, layout.reach(1)), b_dense, width if b_dense else depth, dot)
     a = dot.a
     # An operand computed outside the dot's loop would hold its registers for the whole loop.
