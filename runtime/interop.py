@@ -145,12 +145,25 @@ def _maker(shape: tuple[int, ...], dtype: DType, gpu: int | None, library: Libra
     if library == "numpy":
         return functools.partial(np.empty, shape, dtype.numpy)
     if library == "torch":
-        torch = sys.modules["torch"]
-        device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-        return functools.partial(torch.empty, shape, dtype=getattr(torch, dtype.name), device=device)
+        return _torch_maker(shape, dtype, gpu)
     if library == "cupy":
         return functools.partial(_cupy_empty, shape, dtype, gpu)
     return functools.partial(new_array, shape, dtype, gpu)
+
+
+def _torch_maker(shape: tuple[int, ...], dtype: DType, gpu: int | None) -> Callable[[], Any]:
+    torch = sys.modules["torch"]
+    element, device = getattr(torch, dtype.name), torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+    general = functools.partial(torch.empty, shape, dtype=element, device=device)
+    if gpu is None or 0 in shape:
+        return general
+    try:
+        # What torch.compile's own code allocates with. It skips the dispatcher, and serves only the current device.
+        direct, current_device = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+    except AttributeError:
+        return general
+    strides = dense_strides(shape)
+    return lambda: direct(shape, strides, element) if current_device() == gpu else general()
 
 
 def _cupy_empty(shape: tuple[int, ...], dtype: DType, gpu: int | None) -> Any:

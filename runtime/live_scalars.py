@@ -18,7 +18,7 @@ class LiveScalars:
         """The call's values with None for each Python number, whose type goes to `key` and whose bits to `words`."""
         values = [*args, *kwargs.values()]
         for position, value in enumerate(values):
-            kind = type(value)
+            kind: Any = type(value)
             if kind is not int and kind is not float:
                 continue
             if position >= len(args):

@@ -65,9 +65,9 @@ def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], add
                 raise _NotReplayable
             _torch_types.add(kind)
             _flatten([value], key, tensors, addresses)
-        elif dataclasses.is_dataclass(kind):
+        elif dataclasses.is_dataclass(value):
             key.append(kind)
-            _flatten([getattr(value, field.name) for field in dataclasses.fields(kind)], key, tensors, addresses)
+            _flatten([getattr(value, field.name) for field in dataclasses.fields(value)], key, tensors, addresses)
         else:
             key.append(fingerprint(value))
 
@@ -83,9 +83,11 @@ class _Plan:
 
     def run(self, tensors: list[Any], addresses: tuple[int, ...], scalars: dict[str, int]) -> Any:
         if self.makers:
-            made = [make() for make in self.makers]
-            tensors += made
-            addresses += tuple([tensor.address if type(tensor) is Array else tensor.data_ptr() for tensor in made])
+            found = [*addresses]
+            for make in self.makers:
+                tensors.append(tensor := make())
+                found.append(tensor.address if type(tensor) is Array else tensor.data_ptr())
+            addresses = tuple(found)
         for launch, places, stream in self.steps:
             parameters = _parameters.get((launch, addresses))
             if parameters is None:

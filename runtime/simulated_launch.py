@@ -22,8 +22,9 @@ from tilewright.runtime.specialize import passed_strides
 from tilewright.runtime.tensor_maps import SCRATCH_BYTES, map_geometry
 from tilewright.simulator import TensorMap, run_ptx
 
-_LIMIT_VARIABLE, _DEFAULT_LIMIT = "TILEWRIGHT_SIMULATION_LIMIT", "120"
-_SECONDS_PER_ELEMENT, _SECONDS_PER_PRODUCT = 1e-6, 2e-8
+_LIMIT_VARIABLE, _DEFAULT_LIMIT = "TILEWRIGHT_SIMULATION_LIMIT", "60"
+# The simulator's rough cost for an element of a tensor, and for a multiply-add with tensor cores and without.
+_ELEMENT_SECONDS, _MMA_SECONDS, _FMA_SECONDS = 1e-6, 3e-9, 3e-7
 
 
 def run_simulated(call: Call, simulation: Simulation) -> None:
@@ -143,8 +144,9 @@ def _check_work(call: Call, reason: str) -> None:
 
 def _estimate_seconds(call: Call) -> float:
     sizes = sorted((array.size for _, array, _ in call.tensors()), reverse=True)
-    seconds = sum(sizes) * _SECONDS_PER_ELEMENT
-    if "mma" in call.executable._binary.ptx:
+    seconds = sum(sizes) * _ELEMENT_SECONDS
+    binary = call.executable._binary
+    if (has_mma := "mma." in binary.ptx) or '"tw.dot"' in binary.source:
         # Operands of MK and KN elements with a result of MN take MNK products: the root of the three sizes' product.
-        seconds += math.sqrt(math.prod(sizes[:3])) * _SECONDS_PER_PRODUCT
+        seconds += math.sqrt(math.prod(sizes[:3])) * (_MMA_SECONDS if has_mma else _FMA_SECONDS)
     return seconds

@@ -113,6 +113,20 @@ def test_maps_with_nothing_to_reach(device, m, n, k):
     assert_array_equal(storage[:, n:], 7)
 
 
+@pytest.mark.parametrize(("start", "end"), [(3, 40), (0, 100), (7, 7)])
+def test_maps_that_end_where_a_view_does(device, start, end):
+    @tw.jit
+    def rows_times(x, w, out, start, end):
+        product(x[start:end], w, out[start:end])
+
+    x, w, out = small_integers(100, 64), small_integers(64, 64, seed=1), np.full((100, 64), 7, np.float16)
+    expected = out.copy()
+    expected[start:end] = x[start:end] @ w.T
+    rows_times(x, w, out, start, end)
+    assert_array_equal(out, expected)
+    assert any(p.recipe and p.recipe.bounded is not None for p in device.launches[0]._binary.launch.parameters)
+
+
 def test_cpu_torch_tensors_act_as_numpy_arrays(device):
     torch = pytest.importorskip("torch")
     x = torch.arange(8, dtype=torch.bfloat16)

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from support.small_kernels import add, apply, double_each, product, ramp, small_integers
-from tilewright.runtime import memory, replay, streams, tensor_maps
+from tilewright.runtime import memory, replay, streams
 from tilewright.runtime.driver import call, cu
 from tilewright.runtime.gpu import gpu_at
 
@@ -211,14 +211,14 @@ def test_a_grid_follows_its_scalar():
 
 
 def test_caches_stay_bounded_under_changing_shapes(monkeypatch):
-    caches = replay._families, replay._plans, replay._plans_at, replay._parameters, tensor_maps._maps
+    caches = replay._families, replay._plans, replay._plans_at, replay._parameters
     for cache in caches:
         monkeypatch.setattr(cache, "_capacity", 64)
     x, out = tw.to_device(ramp(64)), tw.empty(64, tw.float32)
-    for size in [*range(2, 40), *range(2, 40)]:
+    for size in sorted([*range(2, 40)] * 2):
         add(x[:size], x[:size], out[:size])
     assert_array_equal(out.numpy()[:39], 2 * ramp(39))
-    assert max(map(len, caches[:4])) <= 8
+    assert max(map(len, caches)) <= 8
 
 
 def test_gpu_tensors_run_on_the_simulator_when_asked():
