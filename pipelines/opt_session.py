@@ -112,7 +112,7 @@ class Session:
         except (CompileError, ir.MLIRError):
             raise
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)[1:][-8:]
+            frames = traceback.extract_tb(error.__traceback__, limit=-6)
             notes = [Note(f"in {frame.name}, {frame.filename}:{frame.lineno}") for frame in frames]
             raise InternalError(f"internal error while {description}: {error!r}", notes=notes) from error
         finally:

@@ -134,3 +134,12 @@ func.func @wgmma_wait_drops_its_accumulator(%acc: tensor<64x64xf32>) {
   "tw.wgmma_wait"(%acc) {pending = 0} : (tensor<64x64xf32>) -> ()
   return
 }
+
+// -----
+!matrix = !tw.global<tensor<?x?xf16>>
+!buffer = !tw.shared<tensor<64x64xf16>, {swizzle = 128}>
+func.func @tma_store_in_uneven_bands(%memory: !matrix, %buffer: !buffer, %at: i32) {
+  // expected-error @below {{tw.tma_store: bands must be multiples of 8 rows that divide a matrix whose last axis is dense}}
+  "tw.tma_store"(%memory, %buffer, %at, %at) {band = 24} : (!matrix, !buffer, i32, i32) -> ()
+  return
+}

@@ -64,3 +64,12 @@ func.func @a_store_that_is_read_back_keeps_its_order(
   "tw.store"(%out, %again, %c0, %c0) : (!halves, !rows, i32, i32) -> ()
   return
 }
+
+// CHECK-LABEL: @each_warp_sends_the_rows_that_it_holds
+func.func @each_warp_sends_the_rows_that_it_holds(%out: !halves {tw.dense = 1, tw.aligned}) {
+  %c0 = arith.constant 0 : i32
+  // CHECK: "tw.tma_store"{{.*}} {band = 16
+  %tile = arith.constant dense<1.0> : !fragments
+  "tw.store"(%out, %tile, %c0, %c0) : (!halves, !fragments, i32, i32) -> ()
+  return
+}
