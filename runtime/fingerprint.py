@@ -217,7 +217,8 @@ def _names_read(code: types.CodeType) -> list[tuple[str, int | None, _Paths]]:
                 continue
             if paths is not None:
                 paths[None], paths = {}, None
-            if operation in ("LOAD_GLOBAL", "LOAD_NAME"):
+            # pytest rewrites asserts to call "@pytest_ar", which leads to all of its state and is never traced.
+            if operation in ("LOAD_GLOBAL", "LOAD_NAME") and name.isidentifier():
                 paths = roots.setdefault((name, None), {})
             elif operation.endswith("DEREF") and operation.startswith("LOAD") and name in code.co_freevars:
                 paths = roots.setdefault((name, code.co_freevars.index(name)), {})
