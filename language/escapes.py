@@ -28,7 +28,7 @@ def _holds_traced(value: object) -> bool:
     return any(isinstance(member, Traced) for member in as_tuple(value))
 
 
-def device_assert(condition: Operand, message: str = "assertion failed") -> None:
+def device_assert(condition: Operand, message: str = "the condition is false") -> None:
     """Stops the kernel with a message unless the condition holds for every element."""
     if not isinstance(message, str):
         fail(f"an assertion's message must be a constant string, not {describe(message)}")

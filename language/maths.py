@@ -90,7 +90,8 @@ def erf(x: Operand) -> Tile:
 
 def fma(a: Operand, b: Operand, c: Operand) -> Tile:
     """`a * b + c` with one rounding."""
-    return _math("fma", a, b, c)
+    dtype = arithmetic_dtype(arithmetic.result_dtype(a, b, c))
+    return apply("math.fma", *arithmetic.aligned(dtype if dtype.is_float else float32, a, b, c))
 
 
 def copysign(magnitude: Operand, sign: Operand) -> Tile:

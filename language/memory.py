@@ -66,7 +66,7 @@ class _Memory(Traced):
             )
         return extents
 
-    def _read(self, op: type, starts: Sequence[Tile | int], shape: Shape, fill: Operand, *rows: Tile) -> Tile:
+    def _read(self, op: Any, starts: Sequence[Tile | int], shape: Shape, fill: Operand, *rows: Tile) -> Tile:
         held, fill = casts.stored_dtype(self.dtype), operand(fill)
         # The op's fill is a constant, and counts -0.0 as no fill at all.
         by_select = isinstance(fill, Tile) or (fill == 0 and math.copysign(1, fill) < 0)

@@ -196,11 +196,11 @@ class Executor(Evaluator):
         (test,) = self.parts(node, scope, node.test)
         if not isinstance(test, Tile) and test:
             return
-        message = self.parts(node, scope, node.msg)[0] or f"assertion failed: {ast.unparse(node.test)}"
+        message = self.parts(node, scope, node.msg)[0] or ast.unparse(node.test)
         if isinstance(test, Tile):
             escapes.device_assert(test, message)
         else:
-            fail(str(message))
+            fail(f"assertion failed: {message}")
 
     def _Raise(self, node: ast.Raise, scope: Scope) -> NoReturn:
         raise self.parts(node, scope, node.exc)[0] or RuntimeError("no exception to raise again")

@@ -78,3 +78,13 @@ def test_an_authors_combiner_may_take_tuples_and_branch(device):
         return np.sort(x)[:, -2] if xp is np else tw.reduce((x, tw.full_like(x, -1)), 1, two_largest)[1]
 
     agree_with_numpy(np.random.default_rng(0).permutation(5 * 70).reshape(5, 70).astype(np.int32), runner_up)
+
+
+def test_a_scan_keeps_its_operands_in_order(device):
+    def alternating_sum(xp, x):
+        if xp is np:
+            signs = (-1) ** np.arange(x.shape[1])
+            return np.cumsum(x * signs, 1) * signs
+        return tw.scan((tw.full_like(x, -1), x), 1, lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]))[1]
+
+    agree_with_numpy(whole_numbers((3, 40), np.int32), alternating_sum)
