@@ -6,6 +6,7 @@ from tilewright.dialect.shared_layout import SharedLayout
 from tilewright.dialect.tensor_ops import Access
 from tilewright.dialect.tile_ops import Product
 from tilewright.dialect.types import (
+    BOOL,
     GLOBAL,
     INDEX,
     RING,
@@ -215,13 +216,15 @@ class Wgmma(Product, name="wgmma", stage=Stage.ASYNC):
     """Starts `a @ b + acc` on Hopper's tensor cores, as one group. f32 operands are read as TF32.
 
     Until a `tw.wgmma_wait` returns the result, only another `tw.wgmma` may use it, as its accumulator. The buffers
-    may be padded along M and N, to the extent of the accumulator's layout.
+    may be padded along M and N, to the extent of the accumulator's layout. Where `accumulate` is false, the value
+    of `acc` is ignored.
     """
 
     a = Operand(SHARED | TILE, reads(Agent.WGMMA))
     b = Operand(SHARED, reads(Agent.WGMMA))
     acc = Operand(TILE)
     tile = Result(TILE)
+    accumulate = Operand(BOOL, count=Count.OPTIONAL)
 
     @rule("the result must have the accumulator's type")
     def result_is_accumulator(self) -> bool:

@@ -21,6 +21,8 @@ _TO_PTX = (
     "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
     "gpu-module-to-binary{format=isa})"
 )
+_SOURCE_FILE = re.compile(r'^(\s*\.file\s+\d+ ")(.*)"$', re.MULTILINE)
+_ESCAPE = re.compile(r"\\.")
 
 
 def _only_container(module: ir.Module) -> gpu.GPUModuleOp:
@@ -39,7 +41,13 @@ def to_ptx(module: ir.Module) -> str:
     _only_container(module)
     PassManager.parse(_TO_PTX, module.context).run(module.operation)
     binary = next(op for op in module.body if isinstance(op, gpu.BinaryOp))
-    return str(gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0"))
+    ptx = gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0")
+    return _SOURCE_FILE.sub(lambda line: line[1] + _ESCAPE.sub(_in_octal, line[2]) + '"', ptx)
+
+
+def _in_octal(escape: re.Match[str]) -> str:
+    """LLVM writes a quote in a file's name as \\", which ptxas takes for the end of the name."""
+    return "\\042" if escape[0] == '\\"' else escape[0]
 
 
 @dataclass(frozen=True)

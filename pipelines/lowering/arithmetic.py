@@ -61,6 +61,12 @@ def _in_pairs(parts: list[ir.Value], convert: Callable[[ir.Value, ir.Value], ir.
 @lowers(arith.ExtFOp, arith.TruncFOp, arith.SIToFPOp, arith.UIToFPOp)
 def _to_float(lowering: Lowering, op: Any) -> object:
     source, result = op.operands[0], op.result
+    if is_tile(source) and str(element_of(source)) == "f32" and element_of(result).width == 16:
+        # LLVM converts in pairs by itself only where the vector's length is a power of two.
+        pairs = _in_pairs(
+            elements(lowering.get(source)), lambda *two: _converted("arith.truncf", joined(two), element_of(result))
+        )
+        return joined(pairs)
     if not (_is_fp8(source) or _is_fp8(result)):
         return KEEP
     value, single = lowering.get(source), ir.F32Type.get()

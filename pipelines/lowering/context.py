@@ -20,7 +20,7 @@ from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
-from tilewright.pipelines.kernel import Kernel, Role
+from tilewright.pipelines.kernel import Kernel, Role, role_of
 from tilewright.pipelines.rewrite import at_start, emit
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -111,6 +111,8 @@ class Lowering:
         self.objects: dict[ir.Value, Any] = {}
         self._values: dict[ir.Value, ir.Value] = {}
         self._lowered: list[ir.OpView] = []
+        outside = [op for statement in kernel.body if not role_of(statement) for op in (statement, *walk(statement))]
+        self.has_accesses_outside_roles = any(isinstance(op, tw.Op) and any(op.effects()) for op in outside)
         paired = any(op.paired for op in kernel.walk(tw.Mma))
         self.cta_group = nvvm.CTAGroupKind.CTA_2 if paired else nvvm.CTAGroupKind.CTA_1
         with at_start(kernel.body, kernel.function):

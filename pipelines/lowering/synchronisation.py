@@ -31,7 +31,9 @@ def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
     if op.tmem:
         tmem_fence(after_sync=False)
     if op.cluster:
-        nvvm.ClusterArriveOp(aligned=True)
+        # Around the roles, only mbarriers are at stake, and those have a fence of their own.
+        is_relaxed = bool(lowering.roles) and not op.tmem and not lowering.has_accesses_outside_roles
+        (nvvm.ClusterArriveRelaxedOp if is_relaxed else nvvm.ClusterArriveOp)(aligned=True)
         nvvm.ClusterWaitOp(aligned=True)
     elif op.warp or lowering.role.warps == 1:
         sync_warp(lowering)

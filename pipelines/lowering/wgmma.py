@@ -7,6 +7,7 @@ from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import element_of, is_tile, itemsize_of, layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.products import column_unit, instruction_columns
+from tilewright.pipelines.integer import Condition, truth
 from tilewright.pipelines.layouts import MMA_DEPTH_BYTES, WGMMA_ROWS, warpgroup_grid
 from tilewright.pipelines.lowering.context import Lowering, lowers
 from tilewright.pipelines.lowering.descriptors import Operand
@@ -40,6 +41,7 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
     overwrites, acc = constant_of(op.acc) == 0, elements(lowering.get(op.acc))
     if not (overwrites or isinstance(op.acc.owner, ir.Block | tw.Wgmma)):
         acc = _pinned(acc)
+    accumulates = not overwrites if op.accumulate is None else op.accumulate
     held = width // 2
     fragments = [acc[start : start + held] for start in range(0, len(acc), held)]
 
@@ -71,16 +73,21 @@ def _instruction(
     right: ir.Value,
     shape: tuple[int, int],
     transposed: tuple[bool, bool],
-    accumulates: bool,
+    accumulates: Condition,
 ) -> list[ir.Value]:
     types = [register.type for register in acc]
     d, a, b = "s32" if str(types[0]) == "i32" else "f32", _TYPES[str(element_of(op.a))], _TYPES[str(element_of(op.b))]
-    if isinstance(left, list):
-        # The nvvm op takes its left operand from shared memory only.
-        flags = ("" if d == "s32" else ", 1, 1") + (f", {int(transposed[1])}" if itemsize_of(op.b) == 2 else "")
-        operands = f"{operand_list(0, len(acc))}, {operand_list(len(acc), len(left))}, ${len(acc) + len(left)}"
-        text = f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{shape[0]}k{shape[1]}.{d}.{a}.{b} {operands}, {int(accumulates)}{flags};"
-        return assembly(text, types, [*left, right], tied=acc if accumulates else ())
+    if isinstance(left, list) or not isinstance(accumulates, bool):
+        # The nvvm op has no form for a left operand in registers, nor for a choice at run time.
+        lefts = left if isinstance(left, list) else [left]
+        flags = [] if d == "s32" else [1, 1]
+        if itemsize_of(op.b) == 2:
+            flags += map(int, transposed[isinstance(left, list) :])
+        first = len(acc) + len(lefts)
+        left_text = operand_list(len(acc), len(lefts)) if isinstance(left, list) else f"${len(acc)}"
+        operands = ", ".join(map(str, [operand_list(0, len(acc)), left_text, f"${first}", f"${first + 1}", *flags]))
+        text = f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{shape[0]}k{shape[1]}.{d}.{a}.{b} {operands};"
+        return assembly(text, types, [*lefts, right, truth(accumulates)], tied=() if accumulates is False else acc)
     struct = llvm.PoisonOp(struct_of(types)).result
     for position, register in enumerate(acc if accumulates else ()):
         struct = llvm.InsertValueOp(struct, register, [position]).result

@@ -7,8 +7,9 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.types import is_tile, token_type
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import buffer_effects, slot_of
+from tilewright.pipelines.integer import index, less, truth
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import after, before, carry_also, replace, terminator
+from tilewright.pipelines.rewrite import after, before, carry_also, constant_of, emit, replace, terminator
 
 _MOST_PENDING = 7
 
@@ -22,7 +23,8 @@ def overlap_wgmmas(kernel: Kernel) -> None:
         products = [op for op in walk(loop) if isinstance(op, tw.Wgmma)]
         chains = {position: chain for position in range(len(loop.results)) if (chain := _chain(loop, position))}
         if 0 < len(products) == sum(map(len, chains.values())) <= _MOST_PENDING and _operands_last(loop, products):
-            _overlap(loop, products, list(chains))
+            _overwrite_first(loop, chains)
+            _overlap(loop, list(chains))
 
 
 def _only_user(value: ir.Value) -> ir.OpView | None:
@@ -51,7 +53,31 @@ def _operands_last(loop: scf.ForOp, products: list[tw.Wgmma]) -> bool:
     return all(wait.parent == loop and wait.ring.owner.stages >= 2 * turns[wait.ring] for wait in waits)
 
 
-def _overlap(loop: scf.ForOp, products: list[tw.Wgmma], accumulators: list[int]) -> None:
+def _overwrite_first(loop: scf.ForOp, chains: dict[int, list[tw.Wgmma]]) -> None:
+    """Lets the first iteration overwrite accumulators that start at zero, so that nothing has to clear them."""
+    zeroed = [position for position in chains if constant_of(loop.initArgs[position]) == 0]
+    if not zeroed:
+        return
+    with before(loop):
+        runs = truth(less(index(loop.lowerBound), index(loop.upperBound)))
+        branch = scf.IfOp(runs, [result.type for result in loop.results], has_else=True)
+        for old, new in zip(loop.results, branch.results, strict=True):
+            old.replace_all_uses_with(new)
+        for block, values in ((branch.then_block, loop.results), (branch.else_block, loop.initArgs)):
+            with ir.InsertionPoint(block):
+                scf.YieldOp(list(values))
+    loop.move_before(terminator(branch.then_block))
+    for position in zeroed:
+        first = chains[position][0]
+        with before(loop):
+            loop.operands[3 + position] = emit("ub.poison", [], first.tile.type)
+        with before(first):
+            is_later = truth(less(index(loop.lowerBound), index(loop.induction_variable)))
+            replace(first, tw.Wgmma(first.a, first.b, first.acc, first.tile.type, is_later).tile)
+
+
+def _overlap(loop: scf.ForOp, accumulators: list[int]) -> None:
+    products = [op for op in loop.body if isinstance(op, tw.Wgmma)]
     slots = {slot_of(operand) for product in products for operand in (product.a, product.b)}
     releases = [op for op in loop.body if isinstance(op, tw.Release) and op.slot in slots]
     rings = [release.ring for release in releases]

@@ -2,9 +2,11 @@ from mlir import ir
 
 from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
+from tilewright.dialect.locations import name_of, renamed
 from tilewright.dialect.types import shape_of, token_type
 from tilewright.pipelines.analysis.flow import is_loop, serial_loops
 from tilewright.pipelines.analysis.streams import Stream, Turn, find_streams, take_turns
+from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.rewrite import after, ancestors, before, load_whole
@@ -49,7 +51,7 @@ def pipeline_loads(kernel: Kernel) -> None:
             with before(top, sharing[0].streams[0].load):
                 ring = _new_ring(kernel, sharing)
             for turn in sharing:
-                _route(turn, ring, top)
+                _route(kernel, turn, ring, top)
     for stream in (stream for turns in plans for turn in turns for stream in turn.streams):
         _retire(stream)
 
@@ -67,12 +69,13 @@ def _new_ring(kernel: Kernel, turns: list[Turn]) -> ir.Value:
     return tw.NewRing(stages, token_type("ring"), least=1).ring
 
 
-def _route(turn: Turn, ring: ir.Value, top: ir.OpView) -> None:
+def _route(kernel: Kernel, turn: Turn, ring: ir.Value, top: ir.OpView) -> None:
     """Adds the producer's ops and the consumer's to the same block. `assign-roles` tells them apart."""
     leader, statements = turn.streams[0].load, turn.statements
     buffers = []
     for stream in turn.streams:
-        with before(top, stream.load):
+        name = name_of(stream.load.location) or f"tile of {view_of(kernel, stream.load.memory).argument.name}"
+        with before(top), renamed(stream.load.location, name):
             buffers.append(tw.Alloc(stream.buffer_type, ring).buffer)
     with before(statements[max(turn.first, *(stream.position for stream in turn.streams))], leader):
         slot = tw.Acquire(ring, token_type("slot")).slot
