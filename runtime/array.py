@@ -108,11 +108,11 @@ class Array:
         dtype = self.dtype if after.dtype == before.dtype else as_dtype(after.dtype)
         return Array(address, after.shape, strides, dtype, self.gpu, self._owner, self._library, self.readonly)
 
-    def numpy(self) -> NDArray[Any]:
-        """A copy on the host, made once the work on the current stream is done."""
+    def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """A copy on the host, in `out` if given, made once the work on the current stream is done."""
         from tilewright.runtime.transfer import to_host
 
-        return to_host(self)
+        return to_host(self, out)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

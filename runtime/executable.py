@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from tilewright.core.binary import Binary
 from tilewright.runtime import transfer
-from tilewright.runtime.array import Array, view_key
+from tilewright.runtime.array import Array, addressed, view_key
 from tilewright.runtime.devices import Simulation, place_of
 from tilewright.runtime.gpu import Gpu
 from tilewright.runtime.gpu_launch import GpuLaunch
 from tilewright.runtime.grid import Grid
 from tilewright.runtime.overlap import check_outputs, named_tensors
+from tilewright.runtime.packed import Packed, is_plainly_disjoint, moved
 from tilewright.runtime.recording import recording, spoil_recording
 from tilewright.runtime.specialize import Value
 from tilewright.runtime.streams import Library, current_stream
@@ -47,21 +48,33 @@ class Call:
     def with_tensors(self, tensors: Sequence[Array]) -> "Call":
         """The same call on stand-ins for its tensors."""
         rest = iter(tensors)
-        values: list[Value] = [
-            next(rest) if isinstance(v, Array) else [next(rest) for _ in v] if isinstance(v, list) else v
-            for v in self.values
-        ]
+
+        def stand_in(value: Value) -> Value:
+            if isinstance(value, Packed):
+                return moved(value, next(rest))
+            if isinstance(value, list):
+                return [next(rest) for _ in value]
+            return next(rest) if isinstance(value, Array) else value
+
+        return Call(self.executable, [*map(stand_in, self.values)], self.grid, self.given)
+
+    def unpacked(self) -> "Call":
+        """The same call with a plain list for each packed one, so that every member is seen on its own."""
+        values = [list(value) if isinstance(value, Packed) else value for value in self.values]
         return Call(self.executable, values, self.grid, self.given)
 
     def run(self) -> None:
-        tensors = self.tensors()
-        check_outputs(self.executable._binary.launch.arguments, tensors)
+        arguments, tensors = self.executable._binary.launch.arguments, self.tensors()
+        for argument, value in zip(arguments, self.values, strict=True):
+            if argument.written and isinstance(value, Packed) and not is_plainly_disjoint(value):
+                check_outputs(arguments, self.unpacked().tensors())
+        check_outputs(arguments, tensors)
         place = place_of([(name, array) for name, array, _ in tensors])
         if isinstance(place, Simulation):
             from tilewright.runtime.simulated_launch import run_simulated
 
             spoil_recording()
-            run_simulated(self, place)
+            run_simulated(self.unpacked(), place)
         elif any(array.gpu is None for _, array, _ in tensors):
             self._run_staged(place, tensors)
         else:
@@ -81,7 +94,7 @@ class Call:
             arrays.append(stand_ins[key])
         self.with_tensors(arrays)._launch(gpu, arrays)
         for output, array in outputs.items():
-            transfer.assign(array, stand_ins[output].numpy())
+            stand_ins[output].numpy(addressed(array))
 
     def _launch(self, gpu: Gpu, arrays: Sequence[Array]) -> None:
         prepared = GpuLaunch(self.executable, gpu, self.values, self.grid)

@@ -28,7 +28,10 @@ def is_tensor(value: object) -> bool:
 
 
 def as_array(tensor: object, name: str = "the tensor") -> Array:
-    """A view of any kind of tensor, with no copy. `name` is what an error calls it."""
+    """A view of any kind of tensor, with no copy. `name` is what an error calls it.
+
+    A byte-swapped NumPy array has no such view, so it gives a read-only copy.
+    """
     if isinstance(tensor, Array):
         return tensor
     if not is_tensor(tensor):
@@ -63,6 +66,9 @@ def _view(tensor: Any) -> Array:
 def _from_numpy(values: NDArray[Any]) -> Array:
     if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray):
         raise TypeError("a kernel would ignore its mask; pass .filled(value)")
+    if not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+        values.flags.writeable = False
     dtype = _native_dtype(values.dtype)
     strides = _element_strides(values.shape, values.strides, dtype)
     return Array(address_of(values), values.shape, strides, dtype, None, values, "numpy", not values.flags.writeable)

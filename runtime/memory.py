@@ -6,7 +6,8 @@ import functools
 import weakref
 from typing import Any
 
-from tilewright.runtime.driver import call, cu
+from tilewright.core.errors import LaunchError
+from tilewright.runtime.driver import call, cu, failure
 from tilewright.runtime.gpu import Gpu
 
 _POOL_KEEPS_BYTES = 256 << 20
@@ -21,12 +22,27 @@ class Memory:
         with gpu.active():
             if self.captured:
                 # An allocation inside the graph would have to be freed inside it too.
-                self.address = int(call(cu.cuMemAlloc, max(size, 1)))
+                status, address = cu.cuMemAlloc(max(size, 1))
             else:
-                self.address = int(call(cu.cuMemAllocFromPoolAsync, max(size, 1), _pool(gpu), stream))
+                status, address = cu.cuMemAllocFromPoolAsync(max(size, 1), _pool(gpu), stream)
+            if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                raise _out_of_memory(gpu, size)
+            if status:
+                raise failure("allocating device memory", status)
+            self.address = int(address)
             weakref.finalize(self, _free, gpu, self.address, 0 if self.captured else stream).atexit = False
             if self.captured:
                 _held_by_graphs.append(_GraphHold(self, stream))
+
+
+def _out_of_memory(gpu: Gpu, size: int) -> LaunchError:
+    # A failed request leaves in the pool whatever it had gathered, where no other library could use it.
+    cu.cuMemPoolTrimTo(_pool(gpu), 0)
+    free, total = call(cu.cuMemGetInfo)
+    return LaunchError(
+        f"out of memory on GPU {gpu.index}: {size / 2**20:,.0f} MiB were asked for, "
+        f"and {free / 2**20:,.0f} of its {total / 2**20:,.0f} MiB are free"
+    )
 
 
 class _GraphHold:

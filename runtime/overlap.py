@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilewright.core.dtypes import uint8
 from tilewright.core.launch import Argument
 from tilewright.runtime.array import Array, addressed, byte_range, view_key
+from tilewright.runtime.packed import Packed
 from tilewright.runtime.specialize import Value
 
 # The exact test is NP-hard in the rank. Views made by slicing need a few steps.
@@ -21,6 +22,8 @@ def named_tensors(arguments: Sequence[Argument], values: Sequence[Value]) -> Ite
     for position, (argument, value) in enumerate(zip(arguments, values, strict=True)):
         if isinstance(value, Array):
             yield argument.name, value, position
+        elif isinstance(value, Packed):
+            yield argument.name, value._storage, position
         elif isinstance(value, list):
             yield from ((f"{argument.name}[{index}]", member, position) for index, member in enumerate(value))
 
@@ -36,7 +39,7 @@ def check_outputs(arguments: Sequence[Argument], tensors: Sequence[tuple[str, Ar
                 f"{name} is written, but its elements share memory (shape {array.shape}, strides {array.strides})"
             )
         if array.readonly and (argument.written or argument.same_as in written):
-            raise ValueError(f"{name} is written by the kernel, but it is read-only")
+            raise ValueError(f"{name} is written by the kernel, but it is read-only (or byte-swapped)")
         if argument.same_as is None:
             ranges.append((*byte_range(array), name, array, position in written))
     for first, second in touching([each[:2] for each in ranges]):

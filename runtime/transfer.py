@@ -1,5 +1,9 @@
 """Every copy of tensor data between the host and a GPU. Each is complete when its function returns."""
 
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,52 +12,133 @@ from numpy.typing import NDArray
 from tilewright.core.dtypes import as_dtype, uint8
 from tilewright.core.errors import LaunchError
 from tilewright.core.launch import Argument
-from tilewright.runtime.array import Array, addressed, byte_range
-from tilewright.runtime.devices import place_of
+from tilewright.runtime.array import Array, address_of, addressed, byte_range, dense_strides
 from tilewright.runtime.driver import call, cu
 from tilewright.runtime.gpu import Gpu, gpu_at
-from tilewright.runtime.interop import as_array, is_tensor, new_array
+from tilewright.runtime.interop import new_array
 from tilewright.runtime.recording import spoil_recording
+from tilewright.runtime.staging import Ring
+from tilewright.runtime.staging_boxes import Box, dense_boxes, memory_order, spanning_boxes
 from tilewright.runtime.streams import current_stream
 
-
-def to_device(array: object, dtype: object = None) -> Array:
-    """A dense copy of a tensor or nested list on the current GPU, or on the simulator, converted to `dtype`."""
-    if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
-        values = array
-    elif is_tensor(array):
-        source = as_array(array, "array")
-        values = addressed(source) if source.gpu is None else to_host(source)
-    else:
-        values = np.asarray(array)
-    place = place_of()
-    gpu = place.index if isinstance(place, Gpu) else None
-    if values.dtype.kind == "c":
-        raise TypeError(f"array: unsupported dtype {values.dtype}")
-    result = new_array(values.shape, as_dtype(values.dtype if dtype is None else dtype), gpu)
-    assign(result, values)
-    return result
+# Up to here the driver's own staging is as fast as ours, and a kernel is not worth compiling.
+SMALL_BYTES = 1 << 20
+CHUNK_BYTES = 16 << 20
 
 
-def to_host(array: Array) -> NDArray[Any]:
-    """The array's values, in memory of their own."""
+def to_host(array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """The array's values, in `out` or in memory of their own."""
     spoil_recording()
-    if array.gpu is None:
-        return addressed(array).copy()
-    return np.require(addressed(clone(array, None)), requirements=["C", "W"])
+    source = addressed(array)
+    if out is None:
+        out = np.empty(array.shape, source.dtype)
+    elif not isinstance(out, np.ndarray) or out.dtype.name != array.dtype.name:
+        raise TypeError(f"out must be a NumPy array of {array.dtype}, not {getattr(out, 'dtype', type(out).__name__)}")
+    elif out.shape != array.shape:
+        raise ValueError(f"out has the shape {out.shape}, but the array's is {array.shape}")
+    elif not out.flags.writeable:
+        raise ValueError("out is read-only")
+    low, high = byte_range(array)
+    if array.gpu is None or low == high:
+        np.copyto(out, source)
+    elif high - low <= SMALL_BYTES:
+        np.copyto(out, addressed(clone(array, None)))
+    else:
+        with Ring(*_stream_for(array), array.nbytes) as ring:
+            ring.receive((out[box], source[box]) for box in spanning_boxes(source, ring.piece_bytes))
+    return out
 
 
 def assign(array: Array, values: NDArray[Any]) -> None:
-    """Writes `values` to the array's elements, and changes no byte between them."""
+    """Writes `values`, of the same shape and dtype, to the array's elements, and changes no byte between them."""
     spoil_recording()
-    if array.gpu is None:
-        np.copyto(addressed(array), values, casting="unsafe")
-    elif addressed(array).flags.c_contiguous:
-        copy_bytes(array, as_array(np.require(values, array.dtype.numpy, ["C", "A"])))
-    else:
+    if array.gpu is None or not array.size:
+        np.copyto(addressed(array), values)
+    elif not addressed(array).flags.c_contiguous:
         staged = clone(array, None)
         assign(staged, values)
         copy_bytes(array, staged)
+    elif array.nbytes <= SMALL_BYTES:
+        dense = np.require(values, array.dtype.numpy, ["C", "A"])
+        _copy_directly(array, array.address, address_of(dense), array.nbytes)
+    else:
+        gpu, stream = _stream_for(array)
+        with Ring(gpu, stream, array.nbytes) as ring:
+            for _ in ring.send(_pieces(values, array.address, ring.piece_bytes)):
+                pass
+        gpu.synchronize(stream)
+
+
+def in_chunks(values: NDArray[Any], gpu: int | None, consume: Callable[[Box, Array], object], granule: int) -> None:
+    """Brings `values` to a device one box at a time. Each keeps the order of axes that it has in the host's memory."""
+    spoil_recording()
+    if not values.size:
+        return
+    order, dtype = memory_order(values), as_dtype(values.dtype)
+    boxes = list(dense_boxes(values.shape, order, CHUNK_BYTES // values.itemsize, granule))
+    parts = [values[box].transpose(order) for box in boxes]
+    buffers = [new_array((parts[0].size,), dtype, gpu) for _ in parts[:2]]
+    chunks = [
+        Array(buffer.address, part.shape, dense_strides(part.shape), dtype, gpu, buffer)
+        for part, buffer in zip(parts, itertools.cycle(buffers))
+    ]
+    restoring = np.argsort(order).tolist()
+    if gpu is None or values.nbytes <= SMALL_BYTES:
+        for box, part, chunk in zip(boxes, parts, chunks, strict=True):
+            assign(chunk, part)
+            consume(box, chunk.permute(restoring))
+        return
+
+    device, stream = _stream_for(buffers[0])
+    with _new_stream(device) as dma, Ring(device, dma, values.nbytes) as ring:
+        pieces = [
+            list(_pieces(part, chunk.address, ring.piece_bytes)) for part, chunk in zip(parts, chunks, strict=True)
+        ]
+        sent = ring.send(itertools.chain.from_iterable(pieces))
+        device.order(stream, dma)
+        for box, chunk, own in zip(boxes, chunks, pieces, strict=True):
+            for _ in own:
+                next(sent)
+            # The next DMA waits for the kernels that read the other buffer, and runs beside those that read this one.
+            device.order(stream, dma)
+            device.order(dma, stream)
+            consume(box, chunk.permute(restoring))
+    device.synchronize(stream)
+
+
+def _pieces(values: NDArray[Any], address: int, most_bytes: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Consecutive parts of an array, each with its address in a dense copy at `address`."""
+    for box in dense_boxes(values.shape, range(values.ndim), most_bytes // values.itemsize):
+        yield address, values[box]
+        address += math.prod(part.stop - part.start for part in box) * values.itemsize
+
+
+@contextlib.contextmanager
+def _new_stream(gpu: Gpu) -> Iterator[int]:
+    with gpu.active():
+        stream = int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+    try:
+        yield stream
+    finally:
+        with gpu.active():
+            cu.cuStreamDestroy(stream)
+
+
+def _stream_for(array: Array) -> tuple[Gpu, int]:
+    """The stream on which the array's library works, made to wait for ours."""
+    assert array.gpu is not None
+    gpu, stream = gpu_at(array.gpu), current_stream(array._library, array.gpu)
+    if gpu.is_capturing(stream):
+        raise LaunchError("host arrays cannot be copied while a CUDA graph is being captured; use tensors on the GPU")
+    gpu.order(current_stream("tilewright", gpu.index), stream)
+    return gpu, stream
+
+
+def _copy_directly(leader: Array, target: int, source: int, size: int) -> None:
+    gpu, stream = _stream_for(leader)
+    with gpu.active():
+        call(cu.cuMemcpyAsync, target, source, size, stream)
+        call(cu.cuStreamSynchronize, stream)
 
 
 def clone(array: Array, gpu: int | None) -> Array:
@@ -68,9 +153,15 @@ def stage(array: Array, argument: Argument, gpu: int) -> Array:
     strides = stand_in_strides(array, argument)
     if strides == array.strides:
         return clone(array, gpu)
-    packed, _ = placed_like(array, strides, None)
-    assign(packed, addressed(array))
-    return clone(packed, gpu)
+    packed, _ = placed_like(array, strides, gpu)
+    order = memory_order(addressed(packed))
+    if addressed(packed).transpose(order).flags.c_contiguous:
+        assign(packed.permute(order), addressed(array).transpose(order))
+    else:
+        padded, _ = placed_like(array, strides, None)
+        assign(padded, addressed(array))
+        copy_bytes(packed, padded)
+    return packed
 
 
 def stand_in_strides(array: Array, argument: Argument) -> tuple[int, ...]:
@@ -104,19 +195,15 @@ def copy_bytes(target: Array, source: Array) -> None:
     (to, _), (start, end) = byte_range(target), byte_range(source)
     if start == end:
         return
-    if target.gpu is None and source.gpu is None:
-        addressed(bytes_at(target, to, end - start))[:] = addressed(bytes_at(source, start, end - start))
-        return
-    # The stream is that of the tensor which somebody else may be using.
-    leader = max((source, target), key=lambda array: (array.gpu is not None, array._library != "tilewright"))
-    assert leader.gpu is not None
-    gpu, stream = gpu_at(leader.gpu), current_stream(leader._library, leader.gpu)
-    if gpu.is_capturing(stream):
-        raise LaunchError("host arrays cannot be copied while a CUDA graph is being captured; use tensors on the GPU")
-    gpu.order(current_stream("tilewright", gpu.index), stream)
-    with gpu.active():
-        call(cu.cuMemcpyAsync, to, start, end - start, stream)
-        call(cu.cuStreamSynchronize, stream)
+    into, out_of = bytes_at(target, to, end - start), bytes_at(source, start, end - start)
+    if source.gpu is None:
+        assign(into, addressed(out_of))
+    elif target.gpu is None and end - start > SMALL_BYTES:
+        to_host(out_of, addressed(into))
+    else:
+        # The stream is that of the tensor which somebody else may be using.
+        leader = max((source, target), key=lambda array: (array.gpu is not None, array._library != "tilewright"))
+        _copy_directly(leader, to, start, end - start)
 
 
 def bytes_at(array: Array, address: int, size: int) -> Array:

@@ -39,9 +39,10 @@ if _typing.TYPE_CHECKING:
     from tilewright.runtime.array import Array
     from tilewright.runtime.devices import Device, simulate
     from tilewright.runtime.interop import as_array, device_of, empty
+    from tilewright.runtime.packed import Packed
     from tilewright.runtime.replay import launcher
     from tilewright.runtime.specialize import spec
-    from tilewright.runtime.transfer import to_device
+    from tilewright.transfers import stream_to_device, to_device
     from tilewright.tuning import autotune
 
 # The language's own names are those of `tilewright.language.__all__`.
@@ -58,9 +59,10 @@ _HOMES = {
         "runtime.array": "Array",
         "runtime.devices": "Device simulate",
         "runtime.interop": "as_array device_of empty",
+        "runtime.packed": "Packed",
         "runtime.replay": "launcher",
         "runtime.specialize": "spec",
-        "runtime.transfer": "to_device",
+        "transfers": "stream_to_device to_device",
         "tuning": "autotune",
     }.items()
     for name in names.split()

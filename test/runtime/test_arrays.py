@@ -72,7 +72,6 @@ def test_dlpack_agrees_with_pytorch(name):
     [
         ("text", TypeError, "must be a tensor"),
         (np.zeros(2, complex), TypeError, "unsupported dtype complex128"),
-        (np.zeros(2, ">f4"), TypeError, "byte-swapped"),
         (np.ma.masked_array([1.0], [True]), TypeError, "mask"),
         (np.zeros(3, "u1,f4")["f1"], ValueError, "strides"),
         (np.zeros(9, np.uint8)[1:].view(np.float32), ValueError, "does not start"),

@@ -31,6 +31,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
 """
 SMS, CONTEXT, RELAXED = 3, 0xC0, 2
 INVALID_VALUE, INVALID_CONTEXT, LAUNCH_FAILED, CAPTURE_UNSUPPORTED = 1, 201, 719, 900
+MEMORY, OUT_OF_MEMORY = 1 << 32, 2
 MAP_TYPES = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64", "bfloat16"]
 
 binaries, allocations, functions, captures, graphs, objects, times, launches = {}, {}, {}, {}, {}, {}, {}, []
@@ -87,6 +88,7 @@ def enqueue(stream, work):
 
 def allocate(out, size, stream=None):
     setup_call(stream)
+    require(size <= MEMORY, OUT_OF_MEMORY)
     storage = np.full(size + 256, 0xEE, np.uint8)
     start = -storage.ctypes.data % 256
     allocations[storage.ctypes.data + start] = storage[start : start + size]
@@ -216,6 +218,11 @@ ENTRY_POINTS = {
     "cuEventRecord": lambda event: times.update({event: time.perf_counter()}),
     "cuEventElapsedTime": lambda out, start, end: put(out, 1e3 * (times[end] - times[start]), c_float),
     "cuEventDestroy": nothing,
+    "cuEventSynchronize": nothing,
+    "cuStreamDestroy": nothing,
+    "cuMemPoolTrimTo": nothing,
+    "cuMemGetInfo": lambda free, total: (put(free, MEMORY - sum(map(len, allocations.values()))), put(total, MEMORY)),
+    "cuMemHostAlloc": lambda out, size: allocate(out, size),
     "cuMemPoolCreate": lambda out: put(out, next(handles)),
     "cuMemPoolSetAttribute": nothing,
     "cuMemAlloc": lambda out, size: allocate(out, size),

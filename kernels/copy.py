@@ -1,0 +1,122 @@
+"""Copies between tensors of any rank, strides and dtypes."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+
+_TILE_BYTES = 16 * 1024
+_MOST_TILE_ELEMENTS = 8192
+# A tile covers this many neighbours in each tensor, so that both are accessed in whole cache lines.
+_RUN_BYTES = 128
+_LEAST_RUN = 64
+_MOST_TILED_AXES = 4
+
+
+@tw.jit
+def copy_kernel(dst: tw.Tensor, src: tw.Tensor, tile: tw.constexpr) -> None:
+    tiled = [axis for axis in range(len(tile)) if tile[axis] > 1]
+    for corner in tw.tiles(dst.shape, tile):
+        index = tuple(slice(None) if axis in tiled else at for axis, at in enumerate(corner))
+        offsets = [corner[axis] for axis in tiled]
+        dst[index].store(offsets, src[index].load(offsets, [tile[axis] for axis in tiled]))
+
+
+@tw.launcher
+def copy(dst: Any, src: Any) -> Any:
+    """Writes `src`, which broadcasts to the shape of `dst`, to `dst`, and returns `dst`.
+
+    A change of dtype is that of `.to` in a kernel: it rounds once, to nearest even. A source on the host reaches a
+    GPU in chunks. The two may be exactly the same view, and may not otherwise overlap.
+    """
+    target, source = tw.as_array(dst, "dst"), as_source(src, "src")
+    if target.gpu is not None and is_on_host(source) and source.shape == target.shape and target.ndim:
+        tw.stream_to_device(source, lambda index, chunk: copy(target[index], chunk), like=target)
+        return dst
+    view = tw.as_array(source, "src")
+    try:
+        view = view if view.shape == target.shape else view.broadcast_to(target.shape)
+    except ValueError:
+        raise ValueError(
+            f"src has the shape {source.shape}, which does not broadcast to dst's, {target.shape}"
+        ) from None
+    if target.size:
+        target, view = _fewest_axes(target, view)
+        copy_kernel(target, view, _tile(target, view))
+    return dst
+
+
+def as_source(tensor: Any, name: str) -> Any:
+    """A `tw.Array`, or a NumPy array as it is, since staging takes any byte order and alignment without a copy."""
+    if not isinstance(tensor, np.ndarray) or isinstance(tensor, np.ma.MaskedArray):
+        return tw.as_array(tensor, name)
+    try:
+        tw.as_dtype(tensor.dtype)
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    return tensor
+
+
+def is_on_host(source: Any) -> bool:
+    return isinstance(source, np.ndarray) or source.gpu is None
+
+
+def _fewest_axes(dst: tw.Array, src: tw.Array) -> tuple[tw.Array, tw.Array]:
+    """The same elements with the axes in the order of dst's memory, and merged where both tensors allow."""
+    forwards = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in dst.strides)
+    order = sorted(range(dst.ndim), key=lambda axis: -abs(dst.strides[axis]))
+    dst, src = dst[forwards].permute(order), src[forwards].permute(order)
+    shape: list[int] = []
+    outer = None
+    for extent, to, of in zip(dst.shape, dst.strides, src.strides, strict=True):
+        if extent > 1:
+            shape.append(extent * (shape.pop() if outer == (extent * to, extent * of) else 1))
+            outer = (to, of)
+    return dst.reshape(shape or [1]), src.reshape(shape or [1])
+
+
+def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
+    """Grows a tile along the innermost axes of dst, then of src, and then of dst again until it is full."""
+    budget = min(_TILE_BYTES // max(dst.dtype.itemsize, src.dtype.itemsize), _MOST_TILE_ELEMENTS)
+    # The outermost axis is never a limit, so that its extent does not call for another kernel.
+    limits = [budget, *map(tw.next_power_of_2, dst.shape[1:])]
+    tile = [1] * dst.ndim
+
+    def grow(axes: list[int], run: int) -> None:
+        for axis in axes:
+            if tile[axis] > 1 or sum(extent > 1 for extent in tile) < _MOST_TILED_AXES:
+                room = budget * tile[axis] // math.prod(tile)
+                tile[axis] = max(tile[axis], min(run, room, limits[axis]))
+            run //= tile[axis]
+
+    inward = list(reversed(range(dst.ndim)))
+    grow(inward, max(_RUN_BYTES // dst.dtype.itemsize, _LEAST_RUN))
+    moving = [axis for axis in inward if src.strides[axis]]
+    grow(sorted(moving, key=lambda axis: abs(src.strides[axis])), max(_RUN_BYTES // src.dtype.itemsize, _LEAST_RUN))
+    grow(inward, budget)
+    return tuple(tile)
+
+
+def as_rows(view: tw.Array) -> tw.Array:
+    """A tensor as a matrix of its last axis: a view if its strides allow, else a copy."""
+    try:
+        return view.reshape(math.prod(view.shape[:-1]), view.shape[-1])
+    except ValueError:
+        return as_rows(tw.as_array(copy(tw.empty(view.shape, view.dtype, like=view), view)))
+
+
+@contextlib.contextmanager
+def written_as_rows(view: tw.Array) -> Iterator[tw.Array]:
+    """The same for an output. If it cannot be a view, it is copied to the tensor when the block ends."""
+    shape = (math.prod(view.shape[:-1]), view.shape[-1])
+    try:
+        rows, is_view = view.reshape(shape), True
+    except ValueError:
+        rows, is_view = tw.as_array(tw.empty(shape, view.dtype, like=view)), False
+    yield rows
+    if not is_view:
+        copy(view, rows.reshape(view.shape))

@@ -1,0 +1,147 @@
+"""The quantized formats: how a tile of weights becomes values and scales, and back. These functions run in kernels."""
+
+from dataclasses import dataclass
+
+import tilewright as tw
+
+
+@dataclass(frozen=True)
+class Format:
+    """`block` neighbours in a row share a scale; with None, the whole row does. A value holds `packing` weights."""
+
+    name: str
+    block: int | None
+    values: tw.DType
+    scales: tw.DType
+    packing: int = 1
+    whole_blocks: bool = False
+
+    def blocks(self, columns: int) -> int:
+        return -(-columns // self.block) if self.block else 1
+
+    def block_bytes(self, columns: int) -> int:
+        return self.scales.itemsize + (self.block or columns) // self.packing * self.values.itemsize
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("q4_0", 32, tw.uint32, tw.float16, packing=8, whole_blocks=True),
+        Format("q8_0", 32, tw.int8, tw.float16, whole_blocks=True),
+        Format("int8", None, tw.int8, tw.float32),
+        Format("fp8", 128, tw.float8_e4m3fn, tw.float32),
+    )
+}
+_LARGEST_FP8 = 448.0
+
+
+def format_named(name: object) -> Format:
+    if not isinstance(name, str):
+        raise TypeError(f"format must be one of the strings {', '.join(FORMATS)}, not {type(name).__name__}")
+    if name not in FORMATS:
+        raise ValueError(f"unknown format {name!r}; the formats are {', '.join(FORMATS)}")
+    return FORMATS[name]
+
+
+def load_quantized(
+    values: tw.Tensor,
+    scales: tw.Tensor,
+    format: str,
+    offsets: tuple[tw.Tile | int, tw.Tile | int],
+    shape: tuple[int, int],
+    dtype: tw.DType = tw.float32,
+    *,
+    once: bool = False,
+) -> tw.Tile:
+    """In a kernel: a tile of the weights that a `Quantized`'s tensors hold, rounded once to `dtype`.
+
+    The tile starts at a block's first column, and is whole blocks wide. It reads as 0 outside the weights.
+    `once` is as in `load`.
+    """
+    kind, (row, column), (rows, columns) = format_named(format), offsets, shape
+    block = kind.block or columns
+    if columns % block:
+        raise ValueError(f"a tile of {format} weights is a multiple of {block} columns wide, not {columns}")
+    stored = values.load((row, column // kind.packing), (rows, columns // kind.packing), once=once)
+    scale = scales.load((row, column // block if kind.block else 0), (rows, columns // block), once=once)[:, :, None]
+    stored = stored.reshape(rows, columns // block, block // kind.packing)
+    if format == "q4_0":
+        weights = _scaled_nibbles(stored, scale, dtype)
+    else:
+        weights = (_int8_as_float(stored) if kind.values == tw.int8 else stored.to(tw.float32)) * scale.to(tw.float32)
+    return weights.to(dtype).reshape(shape)
+
+
+def _int8_as_float(numbers: tw.Tile) -> tw.Tile:
+    """Adds to the bits of 1.5 * 2^23, whose last place is 1. The conversion instruction is four times slower."""
+    return (numbers.to(tw.int32) + 0x4B400000).view(tw.float32) - 1.5 * 2**23
+
+
+# A q4_0 block is four words. Weight 8j + 2t + e lies in word t, at bit 4j + 16e. So word t holds what one thread
+# gives to the tensor cores, and one shift and one mask leave two neighbours in the halves of a register.
+
+
+def _nibble_pairs(words: tw.Tile, high_bits: int = 0) -> tw.Tile:
+    """From (rows, blocks, 4) words to (rows, blocks, 16), whose halves each hold a code under `high_bits`."""
+    shifted = words[:, :, None, :] >> (4 * tw.arange(4).to(tw.uint32))[:, None]
+    # (a & b) | c. With two constants, ptxas would make two instructions of it.
+    text = f"lop3.b32 $0, $1, 0x000F000F, {high_bits * 0x10001:#x}, 0xEA;"
+    pairs: tw.Tile = tw.inline_ptx(text, shifted, dtype=tw.uint32)
+    return pairs.reshape(*words.shape[:2], 16)
+
+
+def unpack_nibbles(words: tw.Tile) -> tw.Tile:
+    """From (rows, blocks, 4) words to (rows, blocks, 32) codes, from 0 to 15."""
+    return _nibble_pairs(words).view(tw.uint16)
+
+
+def pack_nibbles(codes: tw.Tile) -> tw.Tile:
+    """The inverse of `unpack_nibbles`."""
+    pairs = codes.to(tw.uint16).view(tw.uint32).reshape(*codes.shape[:2], 4, 4)
+    return tw.sum(pairs << (4 * tw.arange(4).to(tw.uint32))[:, None], 2)
+
+
+def _scaled_nibbles(words: tw.Tile, scale: tw.Tile, dtype: tw.DType) -> tw.Tile:
+    # As the low bits of 1024 in f16, or of 128 in bf16, a code is added to that number with no conversion.
+    if dtype != tw.bfloat16:
+        levels = _nibble_pairs(words, 0x6400).view(tw.float16) - (1024 + 8)
+        return levels * scale if dtype == tw.float16 else levels.to(tw.float32) * scale.to(tw.float32)
+    levels = _nibble_pairs(words, 0x4300).view(tw.bfloat16) - (128 + 8)
+    # bf16 lacks three of the scale's bits. Their product with a level is exact, so the result is rounded only once.
+    high = _chopped(scale.to(tw.float32))
+    low = _chopped(scale.to(tw.float32) - high.to(tw.float32))
+    return tw.fma(levels, high, levels * low)
+
+
+def _chopped(numbers: tw.Tile) -> tw.Tile:
+    """f32 as bf16, towards zero, which takes no conversion instruction."""
+    return (numbers.view(tw.uint32) >> 16).to(tw.uint16).view(tw.bfloat16)
+
+
+def block_peaks(format: str, blocks: tw.Tile) -> tw.Tile:
+    """For (rows, blocks, width) f32 weights, each block's largest magnitude. q4_0 keeps the first such one's sign."""
+    if format != "q4_0":
+        return tw.max(tw.abs(blocks), 2, keepdims=True)
+    is_peak = tw.arange(blocks.shape[2]) == tw.argmax(tw.abs(blocks), 2, keepdims=True)
+    # Summing bits keeps the sign of a zero.
+    return tw.sum(tw.where(is_peak, blocks.view(tw.int32), 0), 2, keepdims=True).view(tw.float32)
+
+
+def scales_for(format: str, peaks: tw.Tile) -> tw.Tile:
+    return peaks / {"q4_0": -8.0, "fp8": _LARGEST_FP8}.get(format, 127.0)
+
+
+def encode(format: str, blocks: tw.Tile, scales: tw.Tile) -> tw.Tile:
+    """The stored values of (rows, blocks, width) f32 weights, given their f32 scales."""
+    if format in ("int8", "fp8"):
+        levels = _finite(blocks / scales)
+        return levels.to(tw.float8_e4m3fn) if format == "fp8" else tw.clip(tw.round(levels), -127, 127).to(tw.int8)
+    # GGUF's bytes come from exactly these roundings: a reciprocal, then a product, then a sum.
+    levels = tw.mul_rn(blocks, tw.where(scales == 0, 0.0, 1.0 / scales))
+    if format == "q8_0":
+        return tw.round(_finite(levels), ties="away").to(tw.int8)
+    return pack_nibbles(tw.minimum(_finite(levels + 8.5).to(tw.int32), 15))
+
+
+def _finite(levels: tw.Tile) -> tw.Tile:
+    return tw.where(tw.isfinite(levels), levels, 0.0)
