@@ -10,7 +10,7 @@ from tilewright.dialect.declare import Agent
 from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.buffers import Declaration, buffer_effects, declarations, slot_of
-from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, may_follow
+from tilewright.pipelines.analysis.views import GlobalAccesses, are_rivals, is_global_access, may_follow
 from tilewright.pipelines.layouts import warp_band
 from tilewright.pipelines.rewrite import constant_of
 
@@ -46,7 +46,7 @@ def place_of(declaration: Declaration, all_stages: bool = False) -> Place:
     return Place("shared", None, declaration.offset, declaration.offset + later + memory.layout.size)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Touch:
     """One access. A `remote` one reaches, or must be seen by, the other blocks of the cluster."""
 
@@ -64,7 +64,7 @@ def touches_of(op: ir.OpView, tensors: GlobalAccesses, spread: bool, paired: boo
         for buffer, effect in buffer_effects(op)
         for declaration in declarations(buffer)
     ]
-    if is_global_access(op) and tensors.rivals(op):
+    if is_global_access(op) and tensors.has_rivals(op):
         effect = next(effect for memory, effect in op.effects() if memory == op.memory)
         touches.append(Touch(op, Place("global", tensors.tensor_of(op)), effect.writes, effect.agent, remote=spread))
     if isinstance(op, tw.NewRing | tw.Take):
@@ -76,13 +76,13 @@ def touches_of(op: ir.OpView, tensors: GlobalAccesses, spread: bool, paired: boo
     return touches
 
 
-def collide(earlier: Touch, later: Touch, tensors: GlobalAccesses) -> bool:
-    """Whether the order of two accesses by one role matters."""
-    if not (earlier.writes or later.writes) or earlier.slot != later.slot or not earlier.place.overlaps(later.place):
+def collide(earlier: Touch, later: Touch) -> bool:
+    """Whether the order of two accesses by one role matters, given that they are not to different slots."""
+    if not (earlier.writes or later.writes) or not earlier.place.overlaps(later.place):
         return False
     first, second = earlier.op, later.op
     if earlier.place.space == "global":
-        return second in tensors.rivals(first) and may_follow(first, second)
+        return are_rivals(first, second) and may_follow(first, second)
     if isinstance(first, tw.Mma) and isinstance(second, tw.Mma):
         # The hardware keeps the order of MMAs that have the same accumulator.
         return not (earlier.writes and later.writes and first.acc == second.acc)
@@ -125,10 +125,11 @@ def _same_buffer(first: ir.OpView, second: ir.OpView) -> bool:
 
 
 def _apart(first: tw.Access, second: tw.Access) -> bool:
-    for a, b, a_size, b_size in zip(
-        first.offsets, second.offsets, shape_of(first.tile), shape_of(second.tile), strict=True
-    ):
-        a_start, b_start = constant_of(a), constant_of(b)
-        if a_start is not None and b_start is not None and (a_start + a_size <= b_start or b_start + b_size <= a_start):
-            return True
-    return False
+    spans = zip(_spans(first), _spans(second), strict=True)
+    return any(a and b and (a.stop <= b.start or b.stop <= a.start) for a, b in spans)
+
+
+def _spans(op: tw.Access) -> list[range | None]:
+    """What an access covers along each axis whose offset is a constant."""
+    starts = map(constant_of, op.offsets)
+    return [None if at is None else range(at, at + size) for at, size in zip(starts, shape_of(op.tile), strict=True)]

@@ -4,9 +4,9 @@
 through rings, so each is followed by itself: a slot must be quiet when its role hands it over.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import func, scf
@@ -16,10 +16,11 @@ from tilewright.dialect.declare import Agent
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.accesses import Place, Touch, collide, same_threads, same_warps, touches_of
 from tilewright.pipelines.analysis.buffers import rings_of
+from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.in_flight import Need, Pending, Scope, State, Step, advanced, to_finish
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.kernel import Kernel, role_of
-from tilewright.pipelines.rewrite import terminator
+from tilewright.pipelines.rewrite import ancestors, terminator
 
 # Given what is missing before an op, inserts ops there and returns them, or raises.
 Remedy = Callable[[ir.OpView, list[Need], State], list[ir.OpView]]
@@ -27,6 +28,21 @@ Remedy = Callable[[ir.OpView, list[Need], State], list[ir.OpView]]
 _ADVANCING = (tw.Barrier, tw.ProxyFence, tw.StoreCommit, tw.GroupWait, tw.TmemWait, tw.Wgmma, tw.Commit, tw.Wait)
 # The other blocks of a cluster may not have started, and other roles may not have finished.
 _STARTING, _OTHER_ROLES = Place("starting"), Place("roles")
+
+
+class _Loop:
+    """`returning` is what comes back round a loop, as far as was known after so many `insertions`.
+
+    A loop in between two others is walked once in each round of the outermost. Were every loop walked until nothing
+    changes, the time would be exponential in the depth of a nest.
+    """
+
+    def __init__(self, op: ir.OpView, touches: dict[ir.OpView, list[Touch]]) -> None:
+        self.op, inside = op, list(walk(op))
+        self.touches = dict.fromkeys(touch for inner in inside for touch in touches[inner])
+        self.is_in_between = any(map(is_loop, inside)) and any(map(is_loop, ancestors(op)))
+        self.returning: State = frozenset()
+        self.insertions = 0
 
 
 class Hazards:
@@ -37,31 +53,35 @@ class Hazards:
         self._paired = any(ends.ring.paired for ends in self._rings.values())
         self._spread = kernel.cluster > 1 and not self._paired
         joint = any(op.paired for op in kernel.walk(tw.Mma))
-        self._touches = {op: touches_of(op, self._tensors, self._spread, joint) for op in kernel.walk()}
+        self._order = {op: position for position, op in enumerate(kernel.walk())}
+        self._touches = {op: touches_of(op, self._tensors, self._spread, joint) for op in self._order}
         touches = list(itertools.chain(*self._touches.values()))
-        self._async_places = {t.place for t in touches if t.agent is not Agent.THREADS and t.place.space == "shared"}
+        hardware = {t.place for t in touches if t.agent is not Agent.THREADS and t.place.space == "shared"}
+        self._feeding_hardware = {t for t in touches if t.writes and any(map(t.place.overlaps, hardware))}
         self._warps = kernel.whole.warps
-        self._settled: dict[tuple[ir.OpView, State], State] = {}
+        self._loops = {op: _Loop(op, self._touches) for op in self._order if is_loop(op)}
+        self._insertions = self._discoveries = 0
+        self._parted_by = functools.cache(self._barrier_between)
 
     def find(self) -> None:
         starting = [Pending(Touch(self._kernel.function, _STARTING, True, remote=True), finished=True)]
         self._through_block(self._kernel.body, frozenset(starting if self._spread else []))
 
     def _through_block(self, block: ir.Block, state: State) -> State:
-        roles = [op for op in block if role_of(op)]
         for op in list(block):
-            if op in roles:
-                state = self._through_roles(roles, state) if op == roles[0] else state
-            elif op.regions:
-                state = self._through_structure(op, state)
-            elif isinstance(op, tw.Op | func.ReturnOp):
+            if isinstance(op, tw.Op | func.ReturnOp):
                 state = self._through_op(op, state)
+            elif isinstance(op, scf.IfOp):
+                ends = [self._leaving(region, state, op.results) if region.blocks else state for region in op.regions]
+                state = frozenset().union(*ends)
+            elif is_loop(op):
+                state = self._through_loop(self._loops[op], state)
+            elif role_of(op) and op == (roles := [role.block.owner for role in self._kernel.roles])[0]:
+                state = self._through_roles(roles, state)
         return state
 
     def _through_roles(self, roles: list[ir.OpView], state: State) -> State:
-        everything = [
-            need for p in state for need in self._to_hand_over(p, to_hardware=True, scope=self._scope(p.touch))
-        ]
+        everything = [need for p in state for need in self._to_hand_over(p, True, self._scope(p.touch))]
         self._supply(roles[0], everything, state)
         warps = self._warps
         for op in roles:
@@ -76,44 +96,35 @@ class Hazards:
             ended.append(Touch(roles[-1], Place("tmem", region.region, 0, region.columns), True))
         return frozenset(Pending(touch, finished=True) for touch in ended)
 
-    def _through_structure(self, op: ir.OpView, state: State) -> State:
-        if isinstance(op, scf.IfOp):
-            ends = [self._leaving(region, state, op.results) if region.blocks else state for region in op.regions]
-            return frozenset().union(*ends)
+    def _through_loop(self, loop: _Loop, state: State) -> State:
         if self._hoists:
-            touches = [touch for inner in walk(op) for touch in self._touches.get(inner, ())]
-            carried_in = [p for p in state if p.touch.place != _STARTING and p.touch.agent is Agent.THREADS]
-            outside = [p for p in carried_in if p.touch.op not in set(walk(op))] if touches else []
-            state = self._supply(op, self._to_touch(outside, touches), state)
-        if (op, state) not in self._settled:
-            self._settled[op, state] = self._through_loop(op, state)
-        return self._settled[op, state]
-
-    def _through_loop(self, loop: ir.OpView, state: State) -> State:
-        is_for = isinstance(loop, scf.ForOp)
-        head = loop.regions[0].blocks[0]
-        carried = list(head.arguments)[is_for:]
-        entering = entry = _renamed(state, list(loop.operands)[3 * is_for :], carried)
+            outside = [p for p in state if p.touch.agent is Agent.THREADS and p.touch not in loop.touches]
+            needs = self._to_touch([p for p in outside if p.touch.place != _STARTING], loop.touches)
+            state = self._supply(loop.op, needs, state)
+        if loop.insertions != self._insertions:
+            loop.returning = frozenset()
         while True:
-            version = self._version
-            if is_for:
-                following, exiting = (
-                    self._leaving(loop.regions[0], entry, carried),
-                    _renamed(entry, carried, loop.results),
-                )
-            else:
-                tested, forwarded = self._through_block(head, entry), list(terminator(head).operands)[1:]
-                continuing = _renamed(tested, forwarded, loop.regions[1].blocks[0].arguments)
-                following, exiting = (
-                    self._leaving(loop.regions[1], continuing, carried),
-                    _renamed(tested, forwarded, loop.results),
-                )
-            if following <= entry:
-                return exiting
+            insertions, discoveries = self._insertions, self._discoveries
+            entry, returning, exiting = self._round(loop, state)
             # What was gathered before an insertion may since have been made safe.
-            entry = (entry if version == self._version else entering) | following
+            loop.returning = returning if insertions != self._insertions else loop.returning | returning
+            loop.insertions = self._insertions
+            self._discoveries += insertions != self._insertions or not returning <= entry
+            if loop.is_in_between or discoveries == self._discoveries:
+                return exiting
 
-    _version = 0
+    def _round(self, loop: _Loop, state: State) -> tuple[State, State, State]:
+        """The state at the head of a loop, what one iteration brings back to there, and the state after the loop."""
+        op, head = loop.op, loop.op.regions[0].blocks[0]
+        if isinstance(op, scf.ForOp):
+            carried = list(op.inner_iter_args)
+            entry = _renamed(state, op.initArgs, carried) | loop.returning
+            returning = self._leaving(op.regions[0], entry, carried)
+            return entry, returning, _renamed(entry | returning, carried, op.results)
+        entry = _renamed(state, op.operands, head.arguments) | loop.returning
+        tested, forwarded = self._through_block(head, entry), list(terminator(head).operands)[1:]
+        continuing = _renamed(tested, forwarded, op.regions[1].blocks[0].arguments)
+        return entry, self._leaving(op.regions[1], continuing, head.arguments), _renamed(tested, forwarded, op.results)
 
     def _leaving(self, region: ir.Region, state: State, targets: Sequence[ir.Value]) -> State:
         block = region.blocks[0]
@@ -121,40 +132,36 @@ class Hazards:
 
     def _through_op(self, op: ir.OpView, state: State) -> State:
         touches = self._touches.get(op, [])
-        needs = self._to_touch(state, touches)
+        needs = self._to_touch(state, touches) if touches else []
         if isinstance(op, func.ReturnOp):
             needs += self._to_leave(p for p in state if not p.involves_tmem)
             # A block must outlive the arrivals that its peer sends to it.
-            needs += [
-                Need(Step.BARRIER, p, Scope.CLUSTER) for p in state if p.touch.place == _OTHER_ROLES and p.touch.remote
-            ]
+            peers = [p for p in state if p.touch.place is _OTHER_ROLES and p.touch.remote]
+            needs += [Need(Step.BARRIER, pending, Scope.CLUSTER) for pending in peers]
         if isinstance(op, tw.Give):
-            needs += [need for p in state if p.touch.slot == op.slot for need in self._to_give(p, op)]
+            needs += [need for p in state if p.slot == op.slot for need in self._to_give(p, op)]
         state = self._after(op, self._supply(op, needs, state))
         if isinstance(op, tw.Give):
-            state = frozenset(p for p in state if p.touch.slot != op.slot)
-        return state | {
-            Pending.start(touch) for touch in touches if not isinstance(op, tw.RegionFree | tw.Take | tw.Carve)
-        }
+            state = frozenset(p for p in state if p.slot != op.slot)
+        lingers = touches and not isinstance(op, tw.RegionFree | tw.Take | tw.Carve)
+        return state.union(map(Pending.start, touches)) if lingers else state
 
     def _after(self, op: ir.OpView, state: State) -> State:
         if not isinstance(op, _ADVANCING):
             return state
-        return frozenset(pending for pending in advanced(state, op) if self._matters(pending))
-
-    def _matters(self, pending: Pending) -> bool:
-        touch = pending.touch
-        if pending.seen < (Scope.CLUSTER if self._spread else self._scope(touch)):
-            return True
-        reaches_hardware = touch.slot is not None or (
-            touch.writes and any(map(touch.place.overlaps, self._async_places))
-        )
-        return pending.awaits_fence and reaches_hardware
+        unseen, unfenced = [], []
+        for pending in advanced(state, op):
+            if pending.seen < (Scope.CLUSTER if self._spread else self._scope(pending.touch)):
+                unseen.append(pending)
+            elif pending.awaits_fence and (pending.slot is not None or pending.touch in self._feeding_hardware):
+                unfenced.append(pending)
+        # Of the accesses to one place that lack only a fence, the last can stand for all.
+        unfenced.sort(key=lambda pending: self._order[pending.touch.op])
+        return frozenset([*unseen, *{(p.touch.place, p.touch.writes, p.slot): p for p in unfenced}.values()])
 
     def _supply(self, op: ir.OpView, needs: list[Need], state: State) -> State:
         for inserted in self._remedy(op, needs, state) if needs else ():
-            self._version += 1
-            self._settled.clear()
+            self._insertions += 1
             state = self._after(inserted, state)
         return state
 
@@ -162,22 +169,29 @@ class Hazards:
     def _scope(*touches: Touch) -> Scope:
         return Scope.CLUSTER if any(touch.remote for touch in touches) else Scope.ROLE
 
-    def _to_touch(self, state: Iterable[Pending], touches: list[Touch]) -> list[Need]:
+    def _to_touch(self, state: Iterable[Pending], touches: Iterable[Touch]) -> list[Need]:
         needs = []
         for touch, pending in itertools.product(touches, state):
             earlier = pending.touch
-            if earlier.place == _OTHER_ROLES or (earlier.place == _STARTING and isinstance(touch.op, tw.Share)):
+            if earlier.place is _OTHER_ROLES or (earlier.place is _STARTING and isinstance(touch.op, tw.Share)):
                 needs += self._to_hand_over(pending, False, self._scope(earlier))
-            elif not collide(earlier, touch, self._tensors):
+            elif pending.slot != touch.slot or (scope := self._parted_by(earlier, touch)) is None:
                 continue
-            elif same_threads(earlier, touch, self._warps):
+            elif scope is Scope.THREAD:
                 needs += to_finish(pending)
             elif earlier.place.space == "global" and earlier.writes and earlier.agent != touch.agent != Agent.THREADS:
                 needs.append(Need(Step.UNFIXABLE, pending))
             else:
-                scope = Scope.WARP if same_warps(earlier, touch) else self._scope(earlier, touch)
                 needs += self._to_hand_over(pending, touch.agent is not Agent.THREADS, scope)
         return needs
+
+    def _barrier_between(self, earlier: Touch, later: Touch) -> Scope | None:
+        """The threads that must meet between two accesses, or None if the order of those does not matter."""
+        if not collide(earlier, later):
+            return None
+        if same_threads(earlier, later, self._warps):
+            return Scope.THREAD
+        return Scope.WARP if same_warps(earlier, later) else self._scope(earlier, later)
 
     @staticmethod
     def _to_hand_over(pending: Pending, to_hardware: bool, scope: Scope) -> list[Need]:
@@ -189,9 +203,8 @@ class Hazards:
     def _to_give(self, pending: Pending, give: tw.Give) -> list[Need]:
         """Every warp arrives at the ring for itself, so no barrier is needed."""
         touch, agents = pending.touch, self._rings[give.ring].agents
-        if (touch.agent is Agent.MMA and give.after_mma) or (
-            touch.agent is Agent.TMA_LOAD and isinstance(give, tw.Commit)
-        ):
+        reports_itself = {Agent.MMA: give.after_mma, Agent.TMA_LOAD: isinstance(give, tw.Commit)}
+        if reports_itself.get(touch.agent):
             return []
         hardware_follows = agents - {Agent.THREADS} if touch.writes else agents & {Agent.TMA_LOAD}
         return to_finish(pending) + [Need(Step.FENCE, pending)] * bool(pending.awaits_fence and hardware_follows)
@@ -204,6 +217,4 @@ class Hazards:
 def _renamed(state: State, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> State:
     """Follows slots into the values that a loop or a branch forwards them to."""
     names = dict(zip(old, new, strict=True))
-    return frozenset(
-        replace(p, touch=replace(p.touch, slot=names[p.touch.slot])) if p.touch.slot in names else p for p in state
-    )
+    return frozenset(p._replace(slot=names[p.slot]) if p.slot is not None and p.slot in names else p for p in state)

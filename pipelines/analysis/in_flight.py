@@ -9,7 +9,7 @@ An access passes through up to three steps before another thread or another unit
 
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -28,9 +28,11 @@ class Scope(enum.IntEnum):
     CLUSTER = 3
 
 
-@dataclass(frozen=True)
-class Pending:
-    """`age` counts the groups closed since an asynchronous access. `signal` is the ring that reports an MMA's end."""
+class Pending(NamedTuple):
+    """`age` counts the groups closed since an asynchronous access. `signal` is the ring that reports an MMA's end.
+
+    `slot` is the touch's, under the name that it has by now.
+    """
 
     touch: Touch
     finished: bool
@@ -38,12 +40,13 @@ class Pending:
     fenced: bool = False
     seen: Scope = Scope.THREAD
     signal: ir.Value | None = None
+    slot: ir.Value | None = None
 
     @staticmethod
     def start(touch: Touch) -> "Pending":
         is_tmem_access = touch.place.space == "tmem" and isinstance(touch.op, tw.Access)
         finished = touch.agent is Agent.THREADS and not is_tmem_access
-        return Pending(touch, finished, _UNCOMMITTED if touch.agent is Agent.TMA_STORE else 0)
+        return Pending(touch, finished, _UNCOMMITTED if touch.agent is Agent.TMA_STORE else 0, slot=touch.slot)
 
     @property
     def involves_tmem(self) -> bool:
@@ -71,8 +74,7 @@ class Step(enum.IntEnum):
     BARRIER = enum.auto()
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(NamedTuple):
     step: Step
     cause: Pending
     scope: Scope = Scope.ROLE
@@ -92,31 +94,26 @@ def to_finish(pending: Pending) -> list[Need]:
 
 def advanced(state: Iterable[Pending], op: ir.OpView) -> list[Pending]:
     """The same accesses after an op that may wait for them, fence them or close their group."""
-    return [_advanced(pending, op) for pending in state]
-
-
-def _advanced(pending: Pending, op: ir.OpView) -> Pending:
-    touch = pending.touch
     if isinstance(op, tw.Barrier):
-        counts = pending.finished and (op.tmem or not pending.involves_tmem)
-        return (
-            replace(
-                pending, seen=max(pending.seen, Scope.CLUSTER if op.cluster else Scope.WARP if op.warp else Scope.ROLE)
-            )
-            if counts
-            else pending
-        )
+        scope, orders_tmem = Scope.CLUSTER if op.cluster else Scope.WARP if op.warp else Scope.ROLE, op.tmem
+        return [
+            p._replace(seen=scope) if p.finished and p.seen < scope and (orders_tmem or not p.involves_tmem) else p
+            for p in state
+        ]
     if isinstance(op, tw.ProxyFence):
-        return replace(pending, fenced=True, seen=Scope.THREAD) if pending.awaits_fence else pending
-    if pending.finished:
-        return pending
-    if (touch.agent, type(op)) in ((Agent.TMA_STORE, tw.StoreCommit), (Agent.WGMMA, tw.Wgmma)):
-        return replace(pending, age=min(pending.age + 1, _OLDEST))
-    if touch.agent is Agent.MMA and isinstance(op, tw.Commit) and op.after_mma and pending.signal is None:
-        return replace(pending, signal=op.ring)
-    if touch.agent is Agent.MMA and isinstance(op, tw.Wait) and op.ring == pending.signal and op.ring.owner.stages == 1:
-        return replace(pending, finished=True, seen=Scope.CLUSTER)
-    return replace(pending, finished=True, age=0) if _covers(op, pending) else pending
+        return [p._replace(fenced=True, seen=Scope.THREAD) if p.awaits_fence else p for p in state]
+    return [p if p.finished else _nearer_its_end(p, op) for p in state]
+
+
+def _nearer_its_end(pending: Pending, op: ir.OpView) -> Pending:
+    agent = pending.touch.agent
+    if (agent, type(op)) in ((Agent.TMA_STORE, tw.StoreCommit), (Agent.WGMMA, tw.Wgmma)):
+        return pending._replace(age=min(pending.age + 1, _OLDEST))
+    if agent is Agent.MMA and isinstance(op, tw.Commit) and op.after_mma and pending.signal is None:
+        return pending._replace(signal=op.ring)
+    if agent is Agent.MMA and isinstance(op, tw.Wait) and op.ring == pending.signal and op.ring.owner.stages == 1:
+        return pending._replace(finished=True, seen=Scope.CLUSTER)
+    return pending._replace(finished=True, age=0) if _covers(op, pending) else pending
 
 
 def _covers(wait: ir.OpView, pending: Pending) -> bool:

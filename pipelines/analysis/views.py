@@ -90,12 +90,15 @@ class GlobalAccesses:
         """The accesses to the same tensor whose order with this one could matter. It may be its own rival."""
         if self.is_constant(op):
             return []
-        others = self._by_tensor[self.tensor_of(op)]
-        return [
-            other
-            for other in others
-            if (writes_global(op) or writes_global(other)) and not (is_atomic(op) and is_atomic(other))
-        ]
+        return [other for other in self._by_tensor[self.tensor_of(op)] if are_rivals(op, other)]
+
+    def has_rivals(self, op: tw.Op) -> bool:
+        return not self.is_constant(op) and any(are_rivals(op, other) for other in self._by_tensor[self.tensor_of(op)])
+
+
+def are_rivals(one: tw.Op, other: tw.Op) -> bool:
+    """Whether the order of two accesses to one tensor could matter."""
+    return (writes_global(one) or writes_global(other)) and not (is_atomic(one) and is_atomic(other))
 
 
 def may_follow(first: tw.Op, second: tw.Op) -> bool:
