@@ -89,8 +89,8 @@ def _extremum(instruction: Instruction) -> Operation:
 def _fma_f32(a: Array, b: Array, c: Array) -> Array:
     product = np.multiply(a, b, dtype=np.float64)
     total = product + c
-    # Rounding twice errs only from a tie, and the ties of subnormal results have these bits clear too.
-    if not (total.view(np.int64) & 0x0FFFFFFF).all():
+    # Rounding twice errs only from a tie between two f32, which has these bits unless it is subnormal.
+    if np.count_nonzero((total.view(np.int64) & 0x1FFFFFFF == 0x10000000) | (np.frexp(total)[1] < -125)):
         total = odd_sum(product, c.astype(np.float64), "rn")
     return np.asarray(total.astype(np.float32))
 

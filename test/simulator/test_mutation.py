@@ -1,9 +1,12 @@
-"""Deletes each barrier, fence, wait and dealloc from Triton's PTX. Whatever survives has to have a reason."""
+"""Deletes each barrier, fence, wait and dealloc from real kernels. Whatever survives has to have a reason."""
 
 from functools import partial
 
+import numpy as np
 import pytest
 
+import tilewright as tw
+from tilewright.simulator import run_ptx
 from tilewright.simulator.mutation import mutants, survivors
 
 from . import gluon_kernels as gluon
@@ -42,3 +45,28 @@ def test_a_mutant_lacks_one_instruction_and_keeps_its_lines():
         (2, "bar.sync", ptx.replace("@%p bar.sync\n1;", "\n")),
         (4, "mbarrier.try_wait.b64", ptx.replace("mbarrier.try_wait.b64 done, [x], 0", "mov.pred done, 1")),
     ]
+
+
+@tw.jit
+def _product(x, w, out):
+    for m, n in tw.tiles(out.shape, (128, 64)):
+        acc = tw.zeros((128, 64), tw.float32)
+        for k in range(0, x.shape[1], 64):
+            acc = tw.dot(x.load((m, k), (128, 64)), w.load((n, k), (64, 64)).T, acc)
+        out.store((m, n), acc)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_no_wait_of_our_own_gemm_can_be_deleted_unnoticed(target, monkeypatch):
+    def mutate(ptx, **options):
+        options["grid"] = options["cluster"]  # so that a block's tiles follow each other
+        tried.extend(mutant.opcode for mutant in mutants(ptx))
+        missed.extend(mutant.opcode for mutant in survivors(ptx, partial(run_ptx, **options)))
+
+    tried, missed = [], []
+    monkeypatch.setattr("tilewright.runtime.simulated_launch.run_ptx", mutate)
+    with tw.simulate(target):
+        _product.options(stages=2)(*(np.ones(shape, np.float16) for shape in [(512, 192), (64, 192), (512, 64)]))
+    essential = ("mbarrier.", "wgmma.", "tcgen05.wait", "tcgen05.dealloc")
+    assert sum(opcode.startswith(essential) for opcode in tried) >= 4
+    assert not [opcode for opcode in missed if opcode.startswith(essential)]
