@@ -22,3 +22,9 @@ def choose(
     """`m`, `n` and `k` are the extents of an average group."""
     dense = matmul_schedule.choose(groups, m, n, k, dtype, accumulators, tf32, device)
     return Schedule((dense.rows, dense.columns, dense.depth), dense.promote)
+
+
+def for_lists(groups: int, m: int, n: int, k: int, dtype: tw.DType, tf32: bool, device: tw.Device) -> Schedule:
+    """For operands that TMA cannot load."""
+    dense = matmul_schedule.choose(groups, m, n, k, dtype, 1, tf32, device)
+    return Schedule((dense.rows, min(dense.columns, 128), dense.depth), dense.promote)

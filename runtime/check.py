@@ -16,6 +16,7 @@ from tilewright.runtime.executable import Call
 from tilewright.runtime.gpu import Gpu
 from tilewright.runtime.interop import as_array, is_tensor
 from tilewright.runtime.overlap import check_outputs
+from tilewright.runtime.packed import Packed
 from tilewright.runtime.specialize import is_scalar
 
 # Two units in the last place for the narrow types. Wider ones leave room for long sums and approximate instructions.
@@ -74,6 +75,7 @@ class _Guarded:
 
 def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, atol: float | None) -> None:
     """Raises CheckError unless the call does what `reference` says. If it does, its outputs get the results."""
+    call = call.unpacked()
     arguments, tensors = call.executable._binary.launch.arguments, call.tensors()
     check_outputs(arguments, tensors)
     if not any(argument.written for argument in arguments):
@@ -129,7 +131,7 @@ def _reference_arguments(given: Sequence[Any], values: Iterator[Any]) -> Iterato
         if isinstance(item, tuple):
             members = list(_reference_arguments(item, values))
             yield getattr(item, "_make", tuple)(members)
-        elif isinstance(item, list):
+        elif isinstance(item, list | Packed):
             yield [_widened(member) for member in next(values)]
         elif is_scalar(item):
             yield next(values).item()

@@ -5,11 +5,14 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.driver import call, cu, failure
 from tilewright.runtime.gpu import Gpu, launch_config
 from tilewright.runtime.grid import Grid, programs
 from tilewright.runtime.memory import Memory
+from tilewright.runtime.packed import Packed, kernel_table
 from tilewright.runtime.specialize import passed_strides
 from tilewright.runtime.tensor_maps import MapGeometry, encoded_map, map_geometry
 
@@ -45,7 +48,7 @@ class GpuLaunch:
         self._configs: BoundedCache[int, Any] = BoundedCache(16)
 
         arguments, parameters = binary.launch.arguments, binary.launch.parameters
-        counts = [len(v) if a.kind == "list" else a.kind == "tensor" for a, v in zip(arguments, values, strict=True)]
+        counts = [len(v) if type(v) is list else a.kind != "scalar" for a, v in zip(arguments, values, strict=True)]
         first_tensor = [0, *itertools.accumulate(counts)]
         strides = [a.kind == "tensor" and passed_strides(v, a) for a, v in zip(arguments, values, strict=True)]
         # Each of these pairs a position to fill in with the tensor, or the row of the tables, that goes there.
@@ -53,6 +56,7 @@ class GpuLaunch:
         self._maps: list[tuple[int, int, MapGeometry]] = []
         self._table_starts: list[tuple[int, int]] = []
         self._table_pointers: list[tuple[int, int]] = []
+        self._packed_pointers: list[tuple[slice, int]] = []
         self._tables = array.array("q")
         self._scalars: list[tuple[int, str]] = []
         numbers = [0] * len(parameters)
@@ -73,6 +77,11 @@ class GpuLaunch:
                 self._scalars.append((index, arguments[position].name))
             elif kind == "length":
                 numbers[index] = len(value)
+            elif isinstance(value, Packed):
+                rows, first = kernel_table(value, arguments[position].dense_axis), len(self._tables)
+                self._table_starts.append((index, 8 * first))
+                self._packed_pointers.append((slice(first, first + rows.size, rows.shape[1]), first_tensor[position]))
+                self._tables.frombytes(rows.tobytes())
             else:
                 self._table_starts.append((index, 8 * len(self._tables)))
                 for tensor, member in enumerate(value, first_tensor[position]):
@@ -102,6 +111,8 @@ class GpuLaunch:
             tables = self._tables[:]
             for slot, tensor in self._table_pointers:
                 tables[slot] = addresses[tensor]
+            for slots, tensor in self._packed_pointers:
+                np.frombuffer(tables, np.int64)[slots] += addresses[tensor]
         return Parameters(start, words, maps, tables)
 
     def with_scalars(self, parameters: Parameters, scalars: dict[str, int]) -> Parameters:

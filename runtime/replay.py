@@ -22,6 +22,7 @@ from tilewright.runtime.gpu_launch import GpuLaunch, Parameters
 from tilewright.runtime.interop import as_array, is_tensor
 from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.overlap import touching
+from tilewright.runtime.packed import Packed
 from tilewright.runtime.recording import Recording, recording
 from tilewright.runtime.streams import stream_getter
 from tilewright.runtime.tracebacks import hide_our_frames
@@ -65,6 +66,8 @@ def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], add
                 raise _NotReplayable
             _torch_types.add(kind)
             _flatten([value], key, tensors, addresses)
+        elif kind is Packed:  # its table seldom repeats
+            raise _NotReplayable
         elif dataclasses.is_dataclass(value):
             key.append(kind)
             _flatten([getattr(value, field.name) for field in dataclasses.fields(value)], key, tensors, addresses)

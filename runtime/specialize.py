@@ -13,9 +13,10 @@ from tilewright.core.dtypes import DType, as_dtype
 from tilewright.core.launch import Argument
 from tilewright.runtime.array import Array, view_key
 from tilewright.runtime.interop import as_array
+from tilewright.runtime.packed import Packed, layout_masks
 
 # A run-time argument that is ready to launch.
-Value: TypeAlias = Array | list[Array] | np.generic
+Value: TypeAlias = Array | list[Array] | Packed | np.generic
 
 _NARROW = 1 << 31
 _SCALARS = (int, float, np.generic)
@@ -102,6 +103,8 @@ def describe(value: object, name: str) -> tuple[Facts, Value | None]:
         return value._facts, None
     if isinstance(value, list):
         return _describe_list(value, name)
+    if isinstance(value, Packed):
+        return _tensor_facts("list", value._storage.dtype, len(value._shapes), _Layout(*layout_masks(value))), value
     if is_scalar(value):
         dtype = _scalar_dtype(value, name)
         return Facts("scalar", dtype), _scalar(value, dtype, name)
@@ -180,7 +183,7 @@ def conform(value: object, argument: Argument) -> Value:
         return _scalar(value, argument.dtype, name)
     if argument.kind == "tensor":
         return _conform_tensor(value, argument, name)
-    if not isinstance(value, list):
+    if not isinstance(value, list | Packed):
         raise TypeError(f"{name} must be a list of tensors, not {type(value).__name__}")
     return [_conform_tensor(member, argument, f"{name}[{index}]") for index, member in enumerate(value)]
 

@@ -13,6 +13,7 @@ from tilewright.runtime.array import Array
 from tilewright.runtime.fingerprint import fingerprint
 from tilewright.runtime.interop import is_tensor
 from tilewright.runtime.live_scalars import LiveScalars
+from tilewright.runtime.packed import Packed
 from tilewright.runtime.specialize import Facts, Spec, Value, describe, is_scalar, same_views
 
 _RUN_TIME = object()
@@ -39,7 +40,9 @@ class Bound:
         return [
             (name, tensor)
             for name, value in zip(self.names, self.values, strict=True)
-            for tensor in (value if isinstance(value, list) else [value])
+            for tensor in (
+                value if isinstance(value, list) else [value._storage if isinstance(value, Packed) else value]
+            )
             if isinstance(tensor, Array)
         ]
 
@@ -117,7 +120,7 @@ class Signature:
 
 
 def is_run_time(value: object) -> bool:
-    return isinstance(value, list | Spec) or is_scalar(value) or is_tensor(value)
+    return isinstance(value, list | Packed | Spec) or is_scalar(value) or is_tensor(value)
 
 
 def is_constant(value: object) -> bool:

@@ -21,6 +21,7 @@ from tilewright.runtime.executable import Call
 from tilewright.runtime.gpu import Gpu
 from tilewright.runtime.kernel_file import write_atomically
 from tilewright.runtime.overlap import check_outputs
+from tilewright.runtime.packed import Packed
 from tilewright.runtime.recording import recording, spoil_recording
 from tilewright.runtime.replay import replay
 from tilewright.runtime.specialize import Value
@@ -197,7 +198,7 @@ def _size_class(bound: Bound) -> tuple[object, ...]:
     return tuple(
         rounded(value.shape if isinstance(value, Array) else [len(value), sum(member.size for member in value)])
         for value in bound.values
-        if isinstance(value, Array | list)
+        if isinstance(value, Array | list | Packed)
     )
 
 
