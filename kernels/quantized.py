@@ -122,7 +122,8 @@ def _allocate(kind: Format, shape: tuple[int, ...], source: Any) -> Quantized:
     values = lines(math.prod(leading), columns // kind.packing, kind.values)
     scales = lines(kind.blocks(columns), math.prod(leading), kind.scales).T
     origin = np.empty(0) if isinstance(source, np.ndarray) else tw.empty(0, tw.uint8, like=source)
-    return Quantized(kind.name, shape, *(each.reshape(*leading, each.shape[1]) for each in (values, scales)), origin)
+    values, scales = (each.reshape(*leading, each.shape[1]) for each in (values, scales))
+    return Quantized(kind.name, shape, values, scales, origin)
 
 
 @tw.jit

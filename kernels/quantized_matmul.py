@@ -137,13 +137,13 @@ def _launch(
     x: tw.Array, weights: Any, formats: tuple[str, ...], extras: list[Any], outs: list[tw.Array], epilogue: Any
 ) -> None:
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
-    schedule = quant_schedule.choose(*outs[0].shape, x.shape[1], x.dtype, formats, tw.device_of(outs[0]))
+    rows, columns = outs[0].shape
+    schedule = quant_schedule.choose(rows, columns, x.shape[1], x.dtype, formats, tw.device_of(outs[0]))
     once = len(x) <= schedule.tile[0]
     if schedule.splits == 1:
         kernel = quantized_matmul_kernel.options(**schedule.options)
         kernel(x, weights, narrowed, tuple(outs), epilogue, formats, extra_axes, schedule.tile, once)
         return
-    rows, columns = outs[0].shape
     padded = (schedule.splits, rows, tw.cdiv(columns, 4) * 4)
     partials = tuple(tw.as_array(tw.empty(padded, tw.float32, like=weights[0][0]))[..., :columns] for _ in weights)
     partial_products_kernel.options(**schedule.options)(x, weights, partials, formats, schedule.tile, once)

@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import contextlib
-import ctypes
 import functools
 import os
 import sys
@@ -17,8 +16,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from tilewright.core.dtypes import uint8
 from tilewright.core.errors import LaunchError
-from tilewright.runtime.array import address_of
+from tilewright.runtime.array import Array, address_of, addressed
 from tilewright.runtime.driver import call, cu
 from tilewright.runtime.gpu import Gpu
 
@@ -48,7 +48,7 @@ class _PinnedPool:
                     f"({status.name}); free some host memory, or raise the limit on locked memory"
                 )
             self.count += 1
-            return np.frombuffer((ctypes.c_char * SLOT_BYTES).from_address(int(address)), np.uint8)
+            return addressed(Array(int(address), (SLOT_BYTES,), (1,), uint8, None, None))
 
     def give_back(self, buffer: NDArray[np.uint8]) -> None:
         with self._lock:
