@@ -1,0 +1,39 @@
+"""Adds a weight's gradient, dy.T @ x, to `grad`, with the long sum over tokens split between blocks.
+
+A small result has too few tiles to fill a GPU, so the sum becomes a third axis of `tw.tiles`. Its parts meet in
+`atomic_add`, which TMA carries out a tile at a time. The order of the additions, and so the last bit, may vary.
+"""
+
+import ml_dtypes
+import numpy as np
+
+import tilewright as tw
+
+BM, BN, BK = 128, 256, 64
+
+
+@tw.jit
+def split_k(dy, x, grad, splits):
+    share = tw.cdiv(x.shape[0], splits * BK) * BK
+    for split, m, n in tw.tiles((splits, *grad.shape), (1, BM, BN)):
+        acc = tw.zeros((BM, BN), tw.float32)
+        for k in range(split * share, min((split + 1) * share, x.shape[0]), BK):
+            acc = tw.dot(dy.load((k, m), (BK, BM)).T, x.load((k, n), (BK, BN)), acc)
+        grad.atomic_add((m, n), acc)
+
+
+def splits_for(grad):
+    """As many as give each SM at most one tile."""
+    return max(1, tw.device_of(grad).sms // (tw.cdiv(grad.shape[0], BM) * tw.cdiv(grad.shape[1], BN)))
+
+
+def main():
+    random = np.random.default_rng(0)
+    dy, x = (random.standard_normal((300, columns)).astype(ml_dtypes.bfloat16) for columns in (40, 72))
+    grad = random.standard_normal((40, 72), np.float32)
+    tw.check(split_k, dy, x, grad, splits_for(grad), reference=lambda dy, x, grad, splits: grad + dy.T @ x)
+    print(f"split-K in {splits_for(grad)} parts: matches the float64 reference")
+
+
+if __name__ == "__main__":
+    main()
