@@ -13,7 +13,7 @@ from tilewright.core.dtypes import DTYPES
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import element_of, int_type, is_tile, layout_of, shape_of
 from tilewright.pipelines.lowering.context import KEEP, Lowering, lowered_type, lowers, storage_type
-from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined, runs
+from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined, runs, to_words
 from tilewright.pipelines.rewrite import constant, constant_of, emit
 
 
@@ -46,11 +46,8 @@ def _shaped_like(original: ir.Value, parts: list[ir.Value]) -> ir.Value:
 def _converted(name: str, value: ir.Value, element: ir.Type) -> ir.Value:
     if element_of(value) == element:
         return value
-    return emit(
-        name,
-        [value],
-        ir.VectorType.get(value.type.shape, element) if isinstance(value.type, ir.VectorType) else element,
-    )
+    is_vector = isinstance(value.type, ir.VectorType)
+    return emit(name, [value], ir.VectorType.get(value.type.shape, element) if is_vector else element)
 
 
 def _in_pairs(parts: list[ir.Value], convert: Callable[[ir.Value, ir.Value], ir.Value]) -> list[ir.Value]:
@@ -60,37 +57,41 @@ def _in_pairs(parts: list[ir.Value], convert: Callable[[ir.Value, ir.Value], ir.
 
 @lowers(arith.ExtFOp, arith.TruncFOp, arith.SIToFPOp, arith.UIToFPOp)
 def _to_float(lowering: Lowering, op: Any) -> object:
-    source, result = op.operands[0], op.result
-    if is_tile(source) and str(element_of(source)) == "f32" and element_of(result).width == 16:
+    source, old, new = op.operands[0], element_of(op.operands[0]), element_of(op.result)
+    if _is_fp8(old) or _is_fp8(new):
+        return _shaped_like(source, _through_fp8(op, elements(lowering.get(source))))
+    if is_tile(source) and str(old) == "f32" and new.width == 16:
         # LLVM converts in pairs by itself only where the vector's length is a power of two.
-        pairs = _in_pairs(
-            elements(lowering.get(source)), lambda *two: _converted("arith.truncf", joined(two), element_of(result))
-        )
-        return joined(pairs)
-    if not (_is_fp8(source) or _is_fp8(result)):
-        return KEEP
-    value, single = lowering.get(source), ir.F32Type.get()
-    if _is_fp8(source):
-        halves = ir.VectorType.get([2], ir.F16Type.get())
-        widen = lambda low, high: (
-            nvvm.ConvertF8x2ToF16x2Op(halves, joined([low, high]), ir.TypeAttr.get(element_of(source))).result
-        )  # noqa: E731
-        value = _shaped_like(source, _in_pairs(elements(value), widen))
-        if element_of(result) == element_of(value):
-            return value
-    is_float = isinstance(element_of(value), ir.FloatType)
-    to_single = op.operation.name if not is_float else "arith.extf" if element_of(value).width < 32 else "arith.truncf"
-    value = _converted(to_single, value, single)
-    if not _is_fp8(result):
-        return _converted("arith.truncf" if element_of(result).width < 32 else "arith.extf", value, element_of(result))
+        return joined(_in_pairs(elements(lowering.get(source)), lambda *two: _resized(joined(two), new)))
+    if is_tile(source) and (str(old), str(new)) == ("bf16", "f32") and layout_of(source).register_count % 2 == 0:
+        # One instruction for each half of a word. LLVM takes two for the upper.
+        sixteen, upper = constant(16, int_type()), constant(0xFFFF0000, int_type())
+        words = to_words(elements(lowering.get(source)))
+        return joined([bitcast(half, new) for w in words for half in (arith.shli(w, sixteen), arith.andi(w, upper))])
+    return KEEP
+
+
+def _resized(value: ir.Value, element: ir.Type) -> ir.Value:
+    return _converted("arith.extf" if element_of(value).width < element.width else "arith.truncf", value, element)
+
+
+def _through_fp8(op: Any, parts: list[ir.Value]) -> list[ir.Value]:
+    """The hardware widens fp8 only to f16, and narrows to it only from f32."""
+    old, new, half, single = element_of(op.operands[0]), element_of(op.result), ir.F16Type.get(), ir.F32Type.get()
+
+    def widen(low: ir.Value, high: ir.Value) -> ir.Value:
+        return nvvm.ConvertF8x2ToF16x2Op(ir.VectorType.get([2], half), joined([low, high]), ir.TypeAttr.get(old)).result
 
     def narrow(low: ir.Value, high: ir.Value) -> ir.Value:
-        pair, kind = ir.VectorType.get([2], int_type(8)), ir.TypeAttr.get(element_of(result))
-        return nvvm.ConvertF32x2ToF8x2Op(
-            pair, high, low, kind, rnd=nvvm.FPRoundingMode.RN, sat=nvvm.SaturationMode.SATFINITE
-        ).result
+        modes = {"rnd": nvvm.FPRoundingMode.RN, "sat": nvvm.SaturationMode.SATFINITE}
+        pair = ir.VectorType.get([2], int_type(8))
+        return nvvm.ConvertF32x2ToF8x2Op(pair, high, low, ir.TypeAttr.get(new), **modes).result
 
-    return _shaped_like(result, _in_pairs(elements(value), narrow))
+    value = joined(_in_pairs(parts, widen) if _is_fp8(old) else parts)
+    if new == half:
+        return elements(value)
+    value = _resized(value, single) if isinstance(old, ir.FloatType) else _converted(op.operation.name, value, single)
+    return _in_pairs(elements(value), narrow) if _is_fp8(new) else elements(_resized(value, new))
 
 
 def _intrinsic(name: str, operand: ir.Value, result: ir.Type) -> ir.Value:
@@ -114,11 +115,11 @@ def _to_integer(lowering: Lowering, op: Any) -> ir.Value:
     return _shaped_like(op.result, parts)
 
 
-@lowers(math_ops.TruncOp)
-def _trunc(lowering: Lowering, op: math_ops.TruncOp) -> ir.Value:
-    """Upstream has no NVVM pattern for it."""
-    value = lowering.get(op.operand)
-    return emit("llvm.intr.trunc", [value], value.type)
+@lowers(math_ops.TruncOp, math_ops.FmaOp)
+def _as_intrinsic(lowering: Lowering, op: Any) -> ir.Value:
+    """Upstream has no pattern for `trunc`, and takes a 16-bit `fma` through f32, which rounds twice."""
+    operands = [lowering.get(operand) for operand in op.operands]
+    return emit(op.operation.name.replace("math.", "llvm.intr."), operands, operands[0].type)
 
 
 _APPROXIMATE = {

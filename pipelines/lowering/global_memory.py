@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 from mlir.dialects import scf
@@ -11,6 +11,7 @@ from mlir.dialects import scf
 from tilewright.dialect import ops as tw
 from tilewright.dialect.layout import steps
 from tilewright.dialect.types import element_of, itemsize_of, layout_of, shape_of
+from tilewright.pipelines.analysis.integers import is_non_negative
 from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.integer import (
     Condition,
@@ -18,11 +19,13 @@ from tilewright.pipelines.integer import (
     Int,
     all_of,
     any_of,
+    choose,
     equal,
     index,
     less,
     truth,
     widened,
+    width,
     within,
 )
 from tilewright.pipelines.layouts import VECTOR_BYTES
@@ -36,20 +39,27 @@ from tilewright.pipelines.lowering.views import Window, window_of
 def element_pointer(window: Window, positions: list[Index], element: ir.Type) -> ir.Value:
     """The address of the element at a position along each axis of a view."""
     offset: Index = 0
-    bits = window.whole_size(window.axes[0]).value.type.width if window.axes else 64  # type: ignore[union-attr]
-    at = window.starts | {
-        axis: window.start(axis) + position for axis, position in zip(window.axes, positions, strict=True)
-    }
-    for axis, position in at.items():
-        offset = offset + (widened(position, 64) if bits == 64 else position) * window.stride(axis)
+    is_wide = not window.axes or width(window.whole_size(window.axes[0])) == 64
+    moved = {axis: window.start(axis) + position for axis, position in zip(window.axes, positions, strict=True)}
+    for axis, position in (window.starts | moved).items():
+        offset = offset + (widened(position, 64) if is_wide else position) * window.stride(axis)
     return advance(window.fetch("pointer", 0), offset, storage_type(element))
+
+
+class _Run(NamedTuple):
+    """Registers that lie next to one another, `offset` bytes from `pointer`."""
+
+    registers: list[int]
+    pointer: ir.Value
+    offset: int
+    inside: Condition
 
 
 class _Tile:
     """Where each register of a tile lies in a view, and whether it lies inside."""
 
     def __init__(self, lowering: Lowering, op: Any) -> None:
-        self._op, self._lowering = op, lowering
+        self._op = op
         self.window, self.layout, self.shape = window_of(lowering, op.memory), layout_of(op.tile), shape_of(op.tile)
         self._thread = lowering.coordinates(self.layout, len(self.shape))
         gathers = isinstance(op, tw.RowAccess)
@@ -61,65 +71,55 @@ class _Tile:
         view = view_of(lowering.kernel, op.memory)
         self.dense = None if gathers and view.dense == 0 else view.dense
         self._aligned = view.argument.aligned
+        self._reached = steps(self.layout.owners, len(self.shape)).max(axis=0).tolist()
+        self._ahead = [not gathers] * gathers + [is_non_negative(offset) for offset in op.offsets]
 
     def _position(self, axis: int, step: int) -> Index:
         return self._rows[step] if axis == 0 and self._rows else self._offsets[axis] + self._thread[axis] + step
 
-    def in_vectors_or_not(self, access: Callable[[int], ir.Value | None], result: list[ir.Type]) -> list[ir.Value]:
+    def _is_inside(self, axis: int, step: int) -> Condition:
+        """Whether the element at a step from the thread's first is no padding, and lies in the view."""
+        size, offset, thread = self.window.size(self.window.axes[axis]), self._offsets[axis], self._thread[axis]
+        is_real = self._reached[axis] + step < self.shape[axis] or less(thread, self.shape[axis] - step)
+        if not self._ahead[axis]:
+            return all_of(is_real, within(self._position(axis, step), size))
+        # Comparing constants with one number saves the register that each position would be kept in.
+        return all_of(is_real, less(step, choose(within(offset, size), size - offset, 0) - thread))
+
+    def in_vectors_or_not(self, access: Callable[[int], list[ir.Value]], result: list[ir.Type]) -> list[ir.Value]:
         """Builds an access twice. Vectors serve a tile in which none is misaligned, or partly outside the view."""
-        length, dense = 1, self.dense
-        if dense is not None and self._aligned:
-            length = math.gcd(
-                self.layout.contiguous(dense), VECTOR_BYTES // itemsize_of(self._op.tile), self.shape[dense]
-            )
-        if dense is None or length == 1:
-            return list(filter(None, [access(1)]))
+        dense, widest = self.dense, VECTOR_BYTES // itemsize_of(self._op.tile) if self._aligned else 1
+        if dense is None or (length := math.gcd(self.layout.contiguous(dense), widest, self.shape[dense])) == 1:
+            return access(1)
         axis, offset = self.window.axes[dense], self._offsets[dense]
         start, size = self.window.start(axis), self.window.size(axis)
         clips_evenly = any_of(equal(size % length, 0), less(offset, size - (self.shape[dense] - 1)))
-        branch = scf.IfOp(
-            truth(all_of(equal(offset % length, 0), equal(start % length, 0), clips_evenly)), result, has_else=True
-        )
+        suits_vectors = all_of(equal(offset % length, 0), equal(start % length, 0), clips_evenly)
+        if suits_vectors is False:
+            return access(1)
+        branch = scf.IfOp(truth(suits_vectors), result, has_else=True)
         for block, each in ((branch.then_block, length), (branch.else_block, 1)):
             with ir.InsertionPoint(block):
-                scf.YieldOp(list(filter(None, [access(each)])))
+                scf.YieldOp(access(each))
         return list(branch.results)
 
-    def places(self, length: int, allowed: Condition = True) -> list[tuple[list[int], ir.Value, int, Condition]]:
-        """For each run: its registers, a pointer, a distance in bytes from that, and whether it is inside."""
-        rank, window, itemsize = len(self.shape), self.window, itemsize_of(self._op.tile)
-        reached = steps(self.layout.owners, rank).max(axis=0)
+    def runs(self, length: int, allowed: Condition = True) -> list[_Run]:
+        dense, itemsize, is_inside = self.dense, itemsize_of(self._op.tile), functools.cache(self._is_inside)
 
         @functools.cache
-        def inside(axis: int, step: int) -> Condition:
-            real = reached[axis] + step < self.shape[axis] or less(self._thread[axis], self.shape[axis] - step)
-            return all_of(
-                bool(real) if not isinstance(real, ir.Value) else real,
-                within(self._position(axis, step), window.size(window.axes[axis])),
-            )
-
-        @functools.cache
-        def row(outer: tuple[int, ...]) -> tuple[ir.Value, Condition]:
-            pointer = element_pointer(
-                window, [self._position(*at) for at in enumerate(outer)], element_of(self._op.tile)
-            )
-            return pointer, all_of(
-                allowed, window.exists, *(inside(*at) for at in enumerate(outer) if at[0] != self.dense)
-            )
+        def row(step: tuple[int, ...]) -> tuple[ir.Value, Condition]:
+            positions = [self._position(axis, at) for axis, at in enumerate(step)]
+            pointer = element_pointer(self.window, positions, element_of(self._op.tile))
+            others = (is_inside(axis, at) for axis, at in enumerate(step) if axis != dense)
+            return pointer, all_of(allowed, self.window.exists, *others)
 
         found = []
-        for registers, step in runs(self.layout, rank, self.dense or 0, length):
+        for registers, step in runs(self.layout, len(self.shape), dense or 0, length):
             if all(at < size for at, size in zip(step, self.shape, strict=True)):
-                pointer, condition = row(tuple(0 if axis == self.dense else at for axis, at in enumerate(step)))
-                along = 0 if self.dense is None else step[self.dense]
-                found.append(
-                    (
-                        registers,
-                        pointer,
-                        along * itemsize,
-                        all_of(condition, self.dense is None or inside(self.dense, along)),
-                    )
-                )
+                pointer, inside = row(tuple(0 if axis == dense else at for axis, at in enumerate(step)))
+                along = 0 if dense is None else step[dense]
+                inside = all_of(inside, dense is None or is_inside(dense, along))
+                found.append(_Run(registers, pointer, along * itemsize, inside))
         return found
 
 
@@ -128,15 +128,15 @@ def load_global(lowering: Lowering, op: tw.Load | tw.Gather) -> list[ir.Value]:
     tile, element = _Tile(lowering, op), storage_type(element_of(op.tile))
     fill, is_constant = storage_constant(op.fill, element_of(op.tile)), lowering.is_constant(op)
 
-    def load(length: int) -> ir.Value:
+    def load(length: int) -> list[ir.Value]:
         parts, padding = [fill] * tile.layout.register_count, to_words([fill] * length)
-        for registers, pointer, offset, inside in tile.places(length):
+        for registers, pointer, offset, inside in tile.runs(length):
             words = load_words(
                 pointer, offset, length * itemsize_of(op.tile), inside, is_constant, padding, getattr(op, "once", False)
             )
             for register, part in zip(registers, from_words(words, element), strict=True):
                 parts[register] = part
-        return joined(parts)
+        return [joined(parts)]
 
     return tile.in_vectors_or_not(load, [lowered_type(op.tile.type)])
 
@@ -146,9 +146,10 @@ def store_global(lowering: Lowering, op: tw.Store | tw.Scatter) -> None:
     tile, parts = _Tile(lowering, op), elements(lowering.get(op.tile))
     is_writer = lowering.is_first_copy(tile.layout, across_blocks=True)
 
-    def store(length: int) -> None:
-        for registers, pointer, offset, inside in tile.places(length, is_writer):
+    def store(length: int) -> list[ir.Value]:
+        for registers, pointer, offset, inside in tile.runs(length, is_writer):
             store_words(pointer, offset, to_words([parts[register] for register in registers]), inside)
+        return []
 
     tile.in_vectors_or_not(store, [])
 
@@ -156,7 +157,7 @@ def store_global(lowering: Lowering, op: tw.Store | tw.Scatter) -> None:
 @lowers(tw.AtomicAdd)
 def _atomic_add(lowering: Lowering, op: tw.AtomicAdd) -> None:
     tile, parts = _Tile(lowering, op), elements(lowering.get(op.tile))
-    for (register,), pointer, offset, inside in tile.places(1, lowering.is_first_copy(tile.layout, across_blocks=True)):
+    for (register,), pointer, offset, inside in tile.runs(1, lowering.is_first_copy(tile.layout, across_blocks=True)):
         add_element(pointer, offset, parts[register], inside)
 
 

@@ -82,20 +82,15 @@ class _Pointers:
     def at(self, step: Sequence[int]) -> ir.Value:
         layout, step = self._layout, [a + b for a, b in zip(step, self._fixed, strict=True)]
         row, column = row_of(layout, step), step[layout.dense]
-        near = (row, column)
+        near_row, near_column = row, column
         if self._periodic:
-            is_linear = layout.panels == 1 and not layout.swizzle
-            near = (row % SWIZZLE_ROWS if layout.swizzle else 0, 0 if is_linear else column % layout.width)
-        if near not in self._computed:
-            offset = byte_offset(layout, row_of(layout, self._thread) + near[0], self._thread[layout.dense] + near[1])
+            near_row = row % SWIZZLE_ROWS if layout.swizzle else 0
+            near_column = column % layout.width if layout.panels > 1 else column if layout.swizzle else 0
+        if (near := (near_row, near_column)) not in self._computed:
+            own_row, own_column = row_of(layout, self._thread), self._thread[layout.dense]
+            offset = byte_offset(layout, own_row + near_row, own_column + near_column)
             self._computed[near] = self._lowering.shared(self._base + offset)
-        far_columns = column - near[1]
-        far = far_columns // layout.width * layout.panel_bytes + far_columns % layout.width * layout.itemsize
-        is_linear = layout.panels == 1 and not layout.swizzle
-        return advance(
-            self._computed[near],
-            (row - near[0]) * layout.row_bytes + (far_columns * layout.itemsize if is_linear else far),
-        )
+        return advance(self._computed[near], unswizzled_offset(layout, row - near_row, column - near_column))
 
 
 def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Value, Condition]]:
