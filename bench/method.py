@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -83,6 +83,8 @@ class Contest:
     unit: str = "TFLOP/s"
     timer: Callable[[Call, Check], Sampler] = on_gpu
     least_rounds: int = 15
+    # Peers that do less than the case asks, such as a plain copy, each with its own right result.
+    ceilings: dict[str, tuple[Call, Any]] = field(default_factory=dict)
 
 
 def measure(contest: Contest, skipped: Collection[str] = (), budget: float = 0.25) -> dict[str, Any]:
@@ -99,6 +101,8 @@ def measure(contest: Contest, skipped: Collection[str] = (), budget: float = 0.2
             samplers[name] = contest.timer(call, lambda result: _compare(result, expected, 8 * contest.tolerance))
         except Exception as error:
             notes.append(f"{name} failed: {summary_of(error)}")
+    for name, (call, own) in contest.ceilings.items():
+        samplers[name] = contest.timer(call, lambda result, own=own: _compare(result, own, 0))
     medians = _in_turn(list(samplers.values()), contest.least_rounds, budget)
     seconds = dict(zip(samplers, medians, strict=True))
     return {"seconds": seconds, "work": contest.work, "unit": contest.unit, "notes": notes}
