@@ -132,6 +132,10 @@ class StageOf(BufferView, name="stage", stage=Stage.ASYNC, pure=True):
     def source_is_ring_buffer(self) -> bool:
         return getattr(self.source.owner, "ring", None) is not None and self.view.type == self.source.type
 
+    @rule("the slot must be one of the buffer's own ring")
+    def slot_is_of_same_ring(self) -> bool:
+        return not isinstance(self.slot.owner, Take) or self.slot.owner.ring == self.source.owner.ring
+
 
 class TmaCopy(Op):
     """A TMA copy between `memory` at `offsets` and the first `shape` elements of `buffer`."""
@@ -155,7 +159,7 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     """Starts a copy into one `tw.stage` of a ring's buffer. Elements outside the tensor arrive as zero.
 
     With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both. With `once`, L2
-    need not keep what is read.
+    need not keep what is read. Elements past the end of the axis `unpadded` may be left as they were.
     """
 
     memory = Operand(GLOBAL, reads(Agent.TMA_LOAD))
@@ -164,6 +168,7 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     shape = Attribute(INTS, ())
     multicast = Attribute(FLAG, False)
     once = Attribute(FLAG, False)
+    unpadded = Attribute(INT, None)
 
     @rule("the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`")
     def buffer_is_acquired(self) -> bool:

@@ -162,13 +162,17 @@ class Access(Op):
 
 
 class Load(Access, name="load"):
-    """Reads a tile. Elements outside the memory read as `fill`. With `once`, L2 need not keep what is read."""
+    """Reads a tile. Elements outside the memory read as `fill`. With `once`, L2 need not keep what is read.
+
+    Elements past the end of the axis `unpadded` may read as anything.
+    """
 
     memory = Operand(GLOBAL | SHARED | TMEM, reads())
     offsets = Operand(INDEX, count=Count.MANY)
     tile = Result(TILE)
     fill = Attribute(NUMBER, 0)
     once = Attribute(FLAG, False)
+    unpadded = Attribute(INT, None)
 
 
 class Store(Access, name="store"):

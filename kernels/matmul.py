@@ -9,39 +9,8 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import epilogues, matmul_schedule
 from tilewright.kernels.epilogues import Epilogue, Shape
-
-
-@tw.jit
-def matmul_kernel(
-    a: tw.Tensor,
-    b: tuple[tw.Tensor, ...],
-    extra: tuple[Any, ...],
-    out: tuple[tw.Tensor, ...],
-    epilogue: Epilogue | None,
-    a_batch_axes: tw.constexpr,
-    b_batch_axes: tw.constexpr,
-    extra_axes: tw.constexpr,
-    tile: tw.constexpr,
-    promote: tw.constexpr,
-    tf32: tw.constexpr,
-) -> None:
-    BM, BN, BK = tile
-    for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + (BM, BN)):
-        left = a[tuple(batch[axis] for axis in a_batch_axes)]
-        rights = [each[tuple(batch[axis] for axis in axes)] for each, axes in zip(b, b_batch_axes, strict=True)]
-        sums = [tw.zeros((BM, BN), accumulator_dtype(a.dtype)) for _ in b]
-        for k in range(0, left.shape[1], BK):
-            x = left.load((m, k), (BM, BK))
-            ys = [right.load((k, n), (BK, BN)) for right in rights]
-            pairs = zip(ys, sums, strict=True)
-            sums = [acc + tw.dot(x, y) if promote else tw.dot(x, y, acc, tf32=tf32) for y, acc in pairs]
-        results = epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, (*batch, m, n))
-        for output, result in zip(out, results, strict=True):
-            output[tuple(batch)].store((m, n), result)
-
-
-def accumulator_dtype(dtype: tw.DType) -> tw.DType:
-    return tw.int32 if not dtype.is_float else tw.float64 if dtype == tw.float64 else tw.float32
+from tilewright.kernels.matmul_kernels import accumulator_dtype as accumulator_dtype
+from tilewright.kernels.matmul_kernels import matmul_kernel, partial_products_kernel, sum_partials_kernel
 
 
 def product_dtype(dtype: tw.DType) -> tw.DType:
@@ -142,18 +111,14 @@ def _launch(
     batched = [operand.broadcast_to((*batch, *operand.shape[-2:])) for operand in (a, *b)]
     operands, axes = zip(*(epilogues.without_repeats(operand, keep_last=2) for operand in batched), strict=True)
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
-    device = tw.device_of(outs[0])
-    schedule = matmul_schedule.choose(math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device)
-    matmul_kernel.options(**schedule.options)(
-        operands[0],
-        operands[1:],
-        narrowed,
-        tuple(outs),
-        epilogue,
-        a_batch_axes=axes[0][:-2],
-        b_batch_axes=tuple(each[:-2] for each in axes[1:]),
-        extra_axes=extra_axes,
-        tile=(schedule.rows, schedule.columns, schedule.depth),
-        promote=schedule.promote,
-        tf32=tf32,
-    )
+    batch_axes, device = tuple(each[:-2] for each in axes), tw.device_of(outs[0])
+    schedule, splits = matmul_schedule.plan(math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device)
+    if splits == 1:
+        kernel = matmul_kernel.options(**schedule.options)
+        kernel(operands[0], operands[1:], narrowed, tuple(outs), epilogue, batch_axes, extra_axes, schedule, tf32)
+        return
+    # Rows are padded to 16 bytes, so that TMA can write and read them whatever N is.
+    padded = (splits, *batch, m, tw.cdiv(n, 4) * 4)
+    partials = tuple(tw.as_array(tw.empty(padded, accumulator_dtype(a.dtype), like=outs[0])) for _ in b)
+    partial_products_kernel.options(**schedule.options)(operands[0], operands[1:], partials, batch_axes, schedule, tf32)
+    sum_partials_kernel(partials, narrowed, tuple(outs), epilogue, extra_axes)

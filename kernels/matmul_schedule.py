@@ -1,6 +1,6 @@
 """Chooses a matmul's tile sizes and schedule options."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import tilewright as tw
 
@@ -23,7 +23,18 @@ class Schedule:
     columns: int
     depth: int
     promote: bool = False
-    options: dict[str, int] = field(default_factory=dict)
+    swapped: bool = False
+    parts: int = 1
+    cluster: int = 1
+    once: bool = False
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {"cluster": self.cluster, "dependent": True}
+
+
+def plan(*args):
+    return choose(*args), 1
 
 
 def choose(

@@ -26,16 +26,27 @@ class _Memory(Traced):
     dtype: DType
     ndim: int
 
-    def load(self, offsets: Offsets, shape: int | Sequence[int], fill: Operand = 0, *, once: bool = False) -> Tile:
+    def load(
+        self,
+        offsets: Offsets,
+        shape: int | Sequence[int],
+        fill: Operand = 0,
+        *,
+        once: bool = False,
+        unpadded: int | None = None,
+    ) -> Tile:
         """The tile of `shape` whose first element is at `offsets`. Elements outside read as `fill`.
 
-        `once` says that no other tile reads these elements, so that L2 evicts them first.
+        `once` says that no other tile reads these elements, so that L2 evicts them first. `unpadded` names an
+        axis past whose end any value will do. TMA pads slowly, so this speeds up a product's last rows and columns.
         """
         refuse_if_elementwise("a load")
         starts, extents = self._offsets(offsets, self.ndim), self._tile_shape(shape)
         if not extents:
             return self._element(())
-        return self._read(functools.partial(tw.Load, once=bool(once)), starts, extents, fill)
+        if unpadded is not None and not (isinstance(unpadded, int) and 0 <= unpadded < self.ndim):
+            fail(f"unpadded must be an axis of {self!r}, from 0 to {self.ndim - 1}")
+        return self._read(functools.partial(tw.Load, once=bool(once), unpadded=unpadded), starts, extents, fill)
 
     def store(self, offsets: Offsets, tile: Operand) -> None:
         """Converts a tile to this dtype and writes it at `offsets`. Elements outside are dropped."""

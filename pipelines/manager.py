@@ -124,7 +124,9 @@ def lower(module: ir.Module, stage: Stage, observer: Observer = _unobserved) -> 
     A schedule that needs too much on-chip memory is tried again, each time more frugally.
     """
     with module.context, ir.Location.unknown():
-        current = stage_of(module.operation) or Stage.TILE
+        if (current := stage_of(module.operation)) is None:
+            set_stage(module.operation, current := Stage.TILE)
+            rules.verify(module)
         if stage < current:
             raise error_at(module.operation, f"this module is at the {current} stage, which is past {stage}")
         if current is Stage.TILE and stage is not Stage.TILE:

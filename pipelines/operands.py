@@ -71,7 +71,8 @@ def _reloaded(tile: ir.Value) -> ir.Value:
             view = tw.Index(view, axis, load.offsets[axis], global_type(memory_of(view).rank - 1, element)).view
         if axes[0] > axes[1]:
             view = tw.Reorder(view, (1, 0), view.type).view
-        return tw.Load(view, [load.offsets[axis] for axis in axes], tile.type, load.fill, load.once).tile
+        unpadded = axes.index(load.unpadded) if load.unpadded in axes else None
+        return tw.Load(view, [load.offsets[axis] for axis in axes], tile.type, load.fill, load.once, unpadded).tile
 
 
 class SharedOperands:

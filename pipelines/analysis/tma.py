@@ -78,6 +78,20 @@ def box_for(target: Target, shape: tuple[int, ...], layout: SharedLayout, parts:
     return None
 
 
+def edge_strip(
+    target: Target, shape: tuple[int, ...], layout: SharedLayout, axis: int | None
+) -> tuple[int, ...] | None:
+    """The shape of the strips in which a tile that crosses the end of an axis can be fetched, if it has several."""
+    if axis is None or axis not in (layout.dense, cut_axis(shape, layout)):
+        return None
+    extent = layout.width if axis == layout.dense else math.gcd(shape[axis], 32 if shape[axis] > 64 else 16)
+    strip = (*shape[:axis], extent, *shape[axis + 1 :])
+    is_aligned = (
+        extent * (layout.rows * layout.itemsize if axis == layout.dense else layout.row_bytes) % LINE_BYTES == 0
+    )
+    return strip if extent < shape[axis] and is_aligned and box_for(target, strip, layout) else None
+
+
 def cut_axis(shape: tuple[int, ...], layout: SharedLayout) -> int | None:
     """The outermost axis of a buffer's rows, the only one of them that may take several boxes."""
     return next((axis for axis in layout.row_axes if layout.shape[axis] > 1), None)

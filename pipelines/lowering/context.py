@@ -4,12 +4,13 @@ A tile becomes one vector in each thread, a buffer its address, and a slot its i
 old ops and types stay, joined to the new by casts, so that each lowering can still ask the analyses about them.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from mlir import ir
-from mlir.dialects import llvm, nvvm
+from mlir.dialects import llvm, nvvm, scf
 
 from tilewright.core.launch import MapRecipe, Parameter
 from tilewright.core.targets import WARP_SIZE
@@ -20,7 +21,7 @@ from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
-from tilewright.pipelines.kernel import Kernel, Role, role_of
+from tilewright.pipelines.kernel import Kernel, Role
 from tilewright.pipelines.rewrite import at_start, emit
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -71,6 +72,16 @@ def advance(pointer: ir.Value, distance: Index, element: ir.Type | None = None) 
     return llvm.GEPOp(pointer.type, pointer, [step], [_DYNAMIC_INDEX], element or int_type(8), None).result
 
 
+@contextlib.contextmanager
+def rolled_loop(start: Index, stop: Index, step: int) -> Iterator[Int]:
+    """Builds a loop that is too rarely run to be worth unrolling."""
+    loop = scf.ForOp(value_of(start), value_of(stop), value_of(step))
+    loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll=<disable=true>>")
+    with ir.InsertionPoint(loop.body):
+        yield Int(loop.induction_variable)
+        scf.YieldOp([])
+
+
 def special_register(name: str) -> Int:
     return Int(emit(f"nvvm.read.ptx.sreg.{name}", [], int_type()))
 
@@ -111,8 +122,8 @@ class Lowering:
         self.objects: dict[ir.Value, Any] = {}
         self._values: dict[ir.Value, ir.Value] = {}
         self._lowered: list[ir.OpView] = []
-        outside = [op for statement in kernel.body if not role_of(statement) for op in (statement, *walk(statement))]
-        self.has_accesses_outside_roles = any(isinstance(op, tw.Op) and any(op.effects()) for op in outside)
+        acting = (op for op in kernel.body if op.regions or (isinstance(op, tw.Op) and not op.pure))
+        self.barrier_after_rings = next((op for op in acting if not isinstance(op, tw.NewRing | tw.Alloc)), None)
         paired = any(op.paired for op in kernel.walk(tw.Mma))
         self.cta_group = nvvm.CTAGroupKind.CTA_2 if paired else nvvm.CTAGroupKind.CTA_1
         with at_start(kernel.body, kernel.function):

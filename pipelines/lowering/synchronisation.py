@@ -18,7 +18,7 @@ from tilewright.pipelines.shared_memory import MBARRIER_BYTES
 
 # How long the hardware may suspend a waiting thread before it looks again, in nanoseconds.
 _PATIENCE = 10_000_000
-_BOTH_BLOCKS = 0b11
+BOTH_BLOCKS = 0b11
 
 
 def sync_warp(lowering: Lowering) -> None:
@@ -31,8 +31,8 @@ def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
     if op.tmem:
         tmem_fence(after_sync=False)
     if op.cluster:
-        # Around the roles, only mbarriers are at stake, and those have a fence of their own.
-        is_relaxed = bool(lowering.roles) and not op.tmem and not lowering.has_accesses_outside_roles
+        # Where only the initialisation of mbarriers is at stake, its own fence is enough.
+        is_relaxed = op == lowering.barrier_after_rings and not op.tmem
         (nvvm.ClusterArriveRelaxedOp if is_relaxed else nvvm.ClusterArriveOp)(aligned=True)
         nvvm.ClusterWaitOp(aligned=True)
     elif op.warp or lowering.role.warps == 1:
@@ -86,6 +86,14 @@ class RingState:
         self.consumer, self.producer = _End(op.offset), _End(op.offset + op.stages * MBARRIER_BYTES)
         self.expected_bytes = Variable()
         self.producer_role, self.consumer_role = (self.ends.role(lowering.kernel, end) for end in (True, False))
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether both blocks' loads complete on the first block's barriers."""
+        return bool(self.paired and self.consumer_role.leader)
+
+    def expect(self, size: Index) -> None:
+        self.expected_bytes.set(self.expected_bytes.get() + size)
 
     def barrier(self, end: _End, stage: Index) -> ir.Value:
         return self._lowering.shared(stage * MBARRIER_BYTES + end.barriers)
@@ -150,7 +158,7 @@ def _give(lowering: Lowering, op: tw.Give) -> None:
     is_slot: Condition = isinstance(op.slot.owner, tw.Take) or less(-1, stage)
     if op.after_mma:
         with only_if(all_of(lowering.is_issuer, is_slot)):
-            mask = value_of(_BOTH_BLOCKS, 16) if ring.paired else None
+            mask = value_of(BOTH_BLOCKS, 16) if ring.paired else None
             nvvm.Tcgen05CommitOp(barrier, multicastMask=mask, group=lowering.cta_group)
         return
     if ring.ends.holds_tmem:
@@ -171,8 +179,7 @@ def _give(lowering: Lowering, op: tw.Give) -> None:
 
 def _commit_bytes(lowering: Lowering, ring: RingState, barrier: ir.Value, lane: Index) -> None:
     """Bytes may land before they are expected, because the phase cannot end without this arrival."""
-    joint = ring.paired and ring.consumer_role.leader
-    expected = choose(lowering.is_issuer, ring.expected_bytes.get() * (1 + joint), 0)
-    with only_if(all_of(equal(lane, 0), not joint or equal(lowering.rank, 0))):
+    expected = choose(lowering.is_issuer, ring.expected_bytes.get() * (1 + ring.is_joint), 0)
+    with only_if(all_of(equal(lane, 0), not ring.is_joint or equal(lowering.rank, 0))):
         nvvm.MBarrierArriveExpectTxOp(None, barrier, value_of(expected))
     ring.expected_bytes.set(0)

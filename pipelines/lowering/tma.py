@@ -34,6 +34,7 @@ from tilewright.pipelines.lowering.context import (
     Lowering,
     lowers,
     pointer_type,
+    rolled_loop,
     special_register,
     storage_type,
 )
@@ -41,7 +42,7 @@ from tilewright.pipelines.lowering.global_memory import add_element, element_poi
 from tilewright.pipelines.lowering.predicated import EVICT_FIRST, store_words
 from tilewright.pipelines.lowering.registers import to_words
 from tilewright.pipelines.lowering.shared_access import byte_offset, in_block, row_of, unswizzled_offset
-from tilewright.pipelines.lowering.synchronisation import ring_state
+from tilewright.pipelines.lowering.synchronisation import BOTH_BLOCKS, RingState, ring_state
 from tilewright.pipelines.lowering.views import window_of
 from tilewright.pipelines.rewrite import emit, only_if
 
@@ -91,34 +92,66 @@ class _Copy:
 
 @lowers(tw.TmaLoad)
 def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
-    stage = op.buffer.owner
-    ring, copy = ring_state(lowering, stage.slot.owner.ring), _Copy(lowering, op, op.box, parts=1 + op.multicast)
-    barrier, group = ring.barrier(ring.consumer, lowering.address(stage.slot)), None
-    if ring.paired and ring.consumer_role.leader:
-        address = emit("llvm.ptrtoint", [in_block(barrier, 0)], int_type())
-        barrier, group = emit("llvm.inttoptr", [address], pointer_type(SHARED)), lowering.cta_group
-    share, cut = list(op.box), tma.cut_axis(op.box, copy.layout)
-    if op.multicast and cut is not None:
+    ring = ring_state(lowering, op.buffer.owner.slot.owner.ring)
+    # Blocks that share one barrier must fetch the same number of bytes.
+    strip = None if ring.is_joint else tma.edge_strip(lowering.target, op.box, memory_of(op.buffer).layout, op.unpadded)
+    if strip is None:
+        _load_whole(lowering, op, ring)
+        return
+    window, extent = window_of(lowering, op.memory), op.box[op.unpadded]
+    inside = window.size(window.axes[op.unpadded]) - maximum(index(op.offsets[op.unpadded]), 0)
+    is_edge = all_of(
+        less(-1, index(op.offsets[op.unpadded])), less(inside, extent - max(strip[op.unpadded], extent // 8) + 1)
+    )
+    branch = scf.IfOp(truth(is_edge), has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        _load_strips(lowering, op, ring, strip, Int(value_of(maximum(inside, 0))))
+        scf.YieldOp([])
+    with ir.InsertionPoint(branch.else_block):
+        _load_whole(lowering, op, ring)
+        scf.YieldOp([])
+
+
+def _load_whole(lowering: Lowering, op: tw.TmaLoad, ring: RingState) -> None:
+    copy, share = _Copy(lowering, op, op.box, parts=1 + op.multicast), list(op.box)
+    first: list[Index] = [0] * len(share)
+    if op.multicast and (cut := tma.cut_axis(op.box, copy.layout)) is not None:
         share[cut] //= 2
+        first[cut] = lowering.rank * share[cut]
+    _issue_load(lowering, op, ring, copy, first, tuple(share))
+    ring.expect(math.prod(op.box) * copy.layout.itemsize)
+
+
+def _load_strips(lowering: Lowering, op: tw.TmaLoad, ring: RingState, strip: tuple[int, ...], inside: Int) -> None:
+    """Fetches only the strips that reach into the tensor. TMA takes several times longer to pad a row than to read it."""
+    copy, step = _Copy(lowering, op, strip), strip[op.unpadded]
+    start, stride = (lowering.rank * step, 2 * step) if op.multicast else (0, step)
+    with rolled_loop(start, inside, stride) as at:
+        _issue_load(lowering, op, ring, copy, [at if axis == op.unpadded else 0 for axis in range(len(strip))], strip)
+    ring.expect((inside + (step - 1)) // step * (math.prod(strip) * copy.layout.itemsize))
+
+
+def _issue_load(
+    lowering: Lowering, op: tw.TmaLoad, ring: RingState, copy: _Copy, first: list[Index], shape: tuple[int, ...]
+) -> None:
+    barrier = ring.barrier(ring.consumer, lowering.address(op.buffer.owner.slot))
+    if ring.is_joint:
+        barrier = emit(
+            "llvm.inttoptr", [emit("llvm.ptrtoint", [in_block(barrier, 0)], int_type())], pointer_type(SHARED)
+        )
     with only_if(lowering.is_issuer):
-        for fixed in tma.corners(tuple(share), copy.box):
-            corner = [
-                lowering.rank * share[axis] + at if op.multicast and axis == cut else at
-                for axis, at in enumerate(fixed)
-            ]
-            target = emit("llvm.addrspacecast", [copy.pointer(corner)], pointer_type(CLUSTER))
-            mask = value_of(0b11, 16) if op.multicast else None
+        for step in tma.corners(shape, copy.box):
+            corner = [a + b for a, b in zip(first, step, strict=True)]
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-                target,
+                emit("llvm.addrspacecast", [copy.pointer(corner)], pointer_type(CLUSTER)),
                 copy.map,
                 copy.coordinates(corner),
                 barrier,
                 [],
-                multicastMask=mask,
+                multicastMask=value_of(BOTH_BLOCKS, 16) if op.multicast else None,
                 l2CacheHint=value_of(EVICT_FIRST, 64) if op.once else None,
-                group=group,
+                group=lowering.cta_group if ring.is_joint else None,
             )
-    ring.expected_bytes.set(ring.expected_bytes.get() + math.prod(op.box) * copy.layout.itemsize)
 
 
 @lowers(tw.TmaStore)
@@ -148,10 +181,7 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
     with only_if(all_of(less(0, size % unit), within(first_column, op.box[dense]), window.exists)):
         count = math.prod(op.box) // op.box[dense] * unit
         thread, threads = (lowering.lane, WARP_SIZE) if op.band else (lowering.thread, lowering.threads)
-        loop = scf.ForOp(value_of(thread), value_of(count * threads // lowering.threads), value_of(threads))
-        loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll=<disable=true>>")
-        with ir.InsertionPoint(loop.body):
-            number = Int(loop.induction_variable)
+        with rolled_loop(thread, count * threads // lowering.threads, threads) as number:
             rest, at = number // unit, [Int(value_of(first_column)) + number % unit] * len(offsets)
             for axis in reversed(layout.row_axes):
                 rest, at[axis] = rest // op.box[axis], rest % op.box[axis]
@@ -173,7 +203,6 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
                 add_element(target, 0, value, inside)
             else:
                 store_words(target, 0, to_words([value]), inside)
-            scf.YieldOp([])
 
 
 @lowers(tw.StoreCommit)

@@ -3,7 +3,9 @@ from collections import Counter
 
 from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
+from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import is_tile, shape_of
+from tilewright.pipelines.analysis.legality import MOST_THREAD_ELEMENTS
 from tilewright.pipelines.analysis.products import tensor_core_obstacle
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.layouts import WGMMA_ROWS
@@ -32,9 +34,20 @@ def choose_schedule(kernel: Kernel) -> None:
             kernel.remark(kernel.function, f"large tiles are spread over a cluster of {blocks} blocks")
         largest //= blocks
     kernel.decide("warps", kernel.options.warps or (_warps_for_dots(fast) if fast else _warps_for_tile(largest)))
+    _refuse_huge_tiles(kernel)
     for op in kernel.walk(tw.TileOffsets) if dots else ():
         if len(op.tile) > 1:
             op.band = _power_of_two(math.sqrt(_RESIDENT_TILES * op.tile[-1] / op.tile[-2]) / math.sqrt(2))
+
+
+def _refuse_huge_tiles(kernel: Kernel) -> None:
+    most = kernel.cluster * kernel.warps * WARP_SIZE * MOST_THREAD_ELEMENTS
+    for op in kernel.walk():
+        for shape in (shape_of(value) for value in op.results if is_tile(value)):
+            if math.prod(shape) > most:
+                threads = f"{kernel.warps} warps" + f" in each of {kernel.cluster} blocks" * (kernel.cluster > 1)
+                message = f"this tile has {math.prod(shape)} elements, and {threads} hold {most} at most"
+                raise error_at(op, message, help="use a smaller tile in a loop, or more warps")
 
 
 def _power_of_two(at_least: float) -> int:

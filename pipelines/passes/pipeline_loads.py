@@ -83,7 +83,14 @@ def _route(kernel: Kernel, turn: Turn, ring: ir.Value, top: ir.OpView) -> None:
             load, shape = stream.load, shape_of(stream.load.tile)
             with load.location:
                 stage = tw.StageOf(buffer, slot, buffer.type).view
-                tw.TmaLoad(load.memory, stage, load.offsets, shape if shape != shape_of(buffer) else (), once=load.once)
+                tw.TmaLoad(
+                    load.memory,
+                    stage,
+                    load.offsets,
+                    shape if shape != shape_of(buffer) else (),
+                    once=load.once,
+                    unpadded=load.unpadded,
+                )
         tw.Commit(ring, slot)
     with before(statements[turn.first], leader):
         slot = tw.Wait(ring, token_type("slot")).slot

@@ -1,0 +1,101 @@
+"""The kernels behind `matmul`: the whole product in one launch, or K in parts and then their sum."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tilewright as tw
+from tilewright.kernels import epilogues
+from tilewright.kernels.epilogues import Epilogue
+from tilewright.kernels.matmul_schedule import Schedule
+
+# The tile in which the parts of a split product are added up.
+_SUM_TILE = (8, 128)
+
+
+def accumulator_dtype(dtype: tw.DType) -> tw.DType:
+    return tw.int32 if not dtype.is_float else tw.float64 if dtype == tw.float64 else tw.float32
+
+
+def products(
+    left: tw.Tensor, rights: Sequence[tw.Tensor], m: Any, n: Any, start: Any, stop: Any, schedule: Schedule, tf32: bool
+) -> list[tw.Tile]:
+    """The tile at (m, n) of each `left[:, start:stop] @ right[start:stop]`."""
+    rows, columns, depth = schedule.rows, schedule.columns // schedule.parts, schedule.depth
+    shape = (columns, rows) if schedule.swapped else (rows, columns)
+    sources = [(right, n + part * columns) for right in rights for part in range(schedule.parts)]
+    sums = [tw.zeros(shape, accumulator_dtype(left.dtype)) for _ in sources]
+    for k in range(start, stop, depth):
+        x = left.load((m, k), (rows, depth), unpadded=0)
+        ys = [right.load((k, at), (depth, columns), once=schedule.once, unpadded=1) for right, at in sources]
+        factors = [(y.T, x.T) if schedule.swapped else (x, y) for y in ys]
+        sums = [
+            acc + tw.dot(*pair) if schedule.promote else tw.dot(*pair, acc, tf32=tf32)
+            for pair, acc in zip(factors, sums, strict=True)
+        ]
+    sums = [acc.T if schedule.swapped else acc for acc in sums]
+    return [tw.concatenate(sums[at : at + schedule.parts], axis=1) for at in range(0, len(sums), schedule.parts)]
+
+
+def _matrices(a: tw.Tensor, b: Sequence[tw.Tensor], batch: Sequence[Any], batch_axes: Any) -> tuple[Any, list[Any]]:
+    left, *rights = [each[tuple(batch[axis] for axis in axes)] for each, axes in zip((a, *b), batch_axes, strict=True)]
+    return left, rights
+
+
+def _finish(sums: list[tw.Tile], at: Sequence[Any], extra: Any, extra_axes: Any, out: Any, epilogue: Any) -> None:
+    for output, result in zip(out, epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, at), strict=True):
+        output[tuple(at[:-2])].store(at[-2:], result)
+
+
+@tw.jit
+def matmul_kernel(
+    a: tw.Tensor,
+    b: tuple[tw.Tensor, ...],
+    extra: tuple[Any, ...],
+    out: tuple[tw.Tensor, ...],
+    epilogue: Epilogue | None,
+    batch_axes: tw.constexpr,
+    extra_axes: tw.constexpr,
+    schedule: tw.constexpr,
+    tf32: tw.constexpr,
+) -> None:
+    for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + (schedule.rows, schedule.columns)):
+        left, rights = _matrices(a, b, batch, batch_axes)
+        sums = products(left, rights, m, n, 0, left.shape[1], schedule, tf32)
+        _finish(sums, (*batch, m, n), extra, extra_axes, out, epilogue)
+
+
+@tw.jit
+def partial_products_kernel(
+    a: tw.Tensor,
+    b: tuple[tw.Tensor, ...],
+    partials: tuple[tw.Tensor, ...],
+    batch_axes: tw.constexpr,
+    schedule: tw.constexpr,
+    tf32: tw.constexpr,
+) -> None:
+    """Axis 0 of each of `partials` divides K."""
+    shape = partials[0].shape
+    for split, *batch, m, n in tw.tiles(shape, (1,) * (len(shape) - 2) + (schedule.rows, schedule.columns)):
+        left, rights = _matrices(a, b, batch, batch_axes)
+        share = tw.cdiv(tw.cdiv(left.shape[1], schedule.depth), shape[0]) * schedule.depth
+        sums = products(left, rights, m, n, split * share, min(split * share + share, left.shape[1]), schedule, tf32)
+        for partial, result in zip(partials, sums, strict=True):
+            partial[(split, *batch)].store((m, n), result)
+
+
+@tw.jit(dependent=True, persistent=False)
+def sum_partials_kernel(
+    partials: tuple[tw.Tensor, ...],
+    extra: tuple[Any, ...],
+    out: tuple[tw.Tensor, ...],
+    epilogue: Epilogue | None,
+    extra_axes: tw.constexpr,
+) -> None:
+    """Always adds in the same order, so results repeat bit for bit."""
+    for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + _SUM_TILE):
+        sums = [tw.zeros(_SUM_TILE, partial.dtype) for partial in partials]
+        for split in range(partials[0].shape[0]):
+            sums = [
+                acc + each[(split, *batch)].load((m, n), _SUM_TILE) for acc, each in zip(sums, partials, strict=True)
+            ]
+        _finish(sums, (*batch, m, n), extra, extra_axes, out, epilogue)
