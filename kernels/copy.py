@@ -93,20 +93,23 @@ def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
                 tile[axis] = max(tile[axis], min(run, room, limits[axis]))
             run //= tile[axis]
 
-    inward = list(reversed(range(dst.ndim)))
-    grow(inward, max(_RUN_BYTES // dst.dtype.itemsize, _LEAST_RUN))
-    moving = [axis for axis in inward if src.strides[axis]]
-    grow(sorted(moving, key=lambda axis: abs(src.strides[axis])), max(_RUN_BYTES // src.dtype.itemsize, _LEAST_RUN))
-    grow(inward, budget)
+    dst_axes = list(reversed(range(dst.ndim)))
+    src_axes = sorted((axis for axis in dst_axes if src.strides[axis]), key=lambda axis: abs(src.strides[axis]))
+    grow(dst_axes, max(_RUN_BYTES // dst.dtype.itemsize, _LEAST_RUN))
+    grow(src_axes, max(_RUN_BYTES // src.dtype.itemsize, _LEAST_RUN))
+    # A transposed tile waits at a barrier, which more and smaller blocks hide better.
+    if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _LEAST_RUN**2:
+        grow(dst_axes, budget)
     return tuple(tile)
 
 
-def as_rows(view: tw.Array) -> tw.Array:
+def as_rows(tensor: Any) -> tw.Array:
     """A tensor as a matrix of its last axis: a view if its strides allow, else a copy."""
+    view = tw.as_array(tensor)
     try:
         return view.reshape(math.prod(view.shape[:-1]), view.shape[-1])
     except ValueError:
-        return as_rows(tw.as_array(copy(tw.empty(view.shape, view.dtype, like=view), view)))
+        return as_rows(copy(tw.empty(view.shape, view.dtype, like=view), view))
 
 
 @contextlib.contextmanager

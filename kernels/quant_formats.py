@@ -108,13 +108,13 @@ def _scaled_nibbles(words: tw.Tile, scale: tw.Tile, dtype: tw.DType) -> tw.Tile:
         return levels * scale if dtype == tw.float16 else levels.to(tw.float32) * scale.to(tw.float32)
     levels = _nibble_pairs(words, 0x4300).view(tw.bfloat16) - (128 + 8)
     # bf16 lacks three of the scale's bits. Their product with a level is exact, so the result is rounded only once.
-    high = _chopped(scale.to(tw.float32))
-    low = _chopped(scale.to(tw.float32) - high.to(tw.float32))
-    return tw.fma(levels, high, levels * low)
+    high = (scale.to(tw.float32).view(tw.uint32) & 0xFFFF0000).view(tw.float32)
+    low = scale.to(tw.float32) - high
+    return tw.fma(levels, _upper_half(high), levels * _upper_half(low))
 
 
-def _chopped(numbers: tw.Tile) -> tw.Tile:
-    """f32 as bf16, towards zero, which takes no conversion instruction."""
+def _upper_half(numbers: tw.Tile) -> tw.Tile:
+    """f32 numbers that bf16 holds exactly, as bf16, with no conversion instruction."""
     return (numbers.view(tw.uint32) >> 16).to(tw.uint16).view(tw.bfloat16)
 
 

@@ -22,14 +22,14 @@ _TMA_ALIGNMENT = 16
 class Quantized:
     """Weights on a device, made by `quantize` or `Quantized.from_bytes`.
 
-    `values` and `scales` have the leading axes of `shape`. A kernel reads tiles from them with `load_quantized`.
+    `values` and `scales` have the leading axes of `shape`, and a kernel reads tiles from them with `load_quantized`.
     """
 
     format: str
     shape: tuple[int, ...]
-    values: tw.Array
-    scales: tw.Array
-    # A tensor of the kind that the weights came from, which is the kind that `dequantize` returns.
+    values: Any
+    scales: Any
+    # For weights from the host, an empty tensor of their kind, which is the kind that `dequantize` returns.
     _like: Any = field(default=None, repr=False)
 
     @property
@@ -43,8 +43,8 @@ class Quantized:
         return blocks.numpy().tobytes()
 
     @staticmethod
-    def from_bytes(data: Any, format: str, shape: Sequence[int]) -> "Quantized":
-        """The weights whose `to_bytes()` is `data`: a bytes-like object, or a tensor of bytes of any shape."""
+    def from_bytes(data: Any, format: str, shape: Sequence[int], *, like: Any = None) -> "Quantized":
+        """The weights whose `to_bytes()` is `data`, which is bytes-like or a tensor. `like` is as in `quantize`."""
         kind = format_named(format)
         try:
             extents = tuple(map(operator.index, shape))
@@ -57,14 +57,14 @@ class Quantized:
                 f"data has a length of {source.size} bytes, but {format} weights of shape {extents} take "
                 f"{math.prod(wanted)}: {wanted[0] * wanted[1]} blocks of {wanted[2]} bytes"
             )
-        q = _allocate(kind, extents, source)
+        q = _allocate(kind, extents, source, like)
         values, scales = as_rows(q.values), as_rows(q.scales)
 
         def read(index: tuple[slice, ...], blocks: tw.Array) -> None:
             quant_bytes.read_blocks(blocks, values[index[0], _values_of(kind, index[1])], scales[index[:2]], format)
 
         if is_on_host(source):
-            tw.stream_to_device(_reshaped(source, wanted), read, granule=wanted[2])
+            tw.stream_to_device(_reshaped(source, wanted), read, granule=wanted[2], like=values)
         else:
             quant_bytes.read_blocks(_reshaped(source, wanted), values, scales, format)
         return q
@@ -110,19 +110,21 @@ def _check_shape(kind: Format, shape: tuple[int, ...], name: str) -> None:
         )
 
 
-def _allocate(kind: Format, shape: tuple[int, ...], source: Any) -> Quantized:
+def _allocate(kind: Format, shape: tuple[int, ...], source: Any, like: Any) -> Quantized:
     """Rows of values, and columns of scales, are dense and aligned, so that TMA can fetch tiles of both."""
-    like = None if is_on_host(source) else source
+    like = source if like is None and not is_on_host(source) else like
 
-    def lines(count: int, length: int, dtype: tw.DType) -> tw.Array:
+    def lines(count: int, length: int, dtype: tw.DType) -> Any:
         unit = _TMA_ALIGNMENT // dtype.itemsize
-        return tw.as_array(tw.empty((count, -(-length // unit) * unit), dtype, like=like))[:, :length]
+        return tw.empty((count, -(-length // unit) * unit), dtype, like=like)[:, :length]
 
     *leading, columns = shape
     values = lines(math.prod(leading), columns // kind.packing, kind.values)
     scales = lines(kind.blocks(columns), math.prod(leading), kind.scales).T
-    origin = np.empty(0) if isinstance(source, np.ndarray) else tw.empty(0, tw.uint8, like=source)
     values, scales = (each.reshape(*leading, each.shape[1]) for each in (values, scales))
+    if like is not None:
+        return Quantized(kind.name, shape, values, scales)
+    origin = np.empty(0) if isinstance(source, np.ndarray) else tw.empty(0, tw.uint8, like=source)
     return Quantized(kind.name, shape, values, scales, origin)
 
 
@@ -155,10 +157,12 @@ def dequantize_kernel(values: tw.Tensor, scales: tw.Tensor, out: tw.Tensor, form
         out.store((m, n), load_quantized(values, scales, format, (m, n), _TILE, out.dtype))
 
 
-def quantize(x: Any, format: str, *, out: Quantized | None = None) -> Quantized:
+@tw.launcher
+def quantize(x: Any, format: str, *, out: Quantized | None = None, like: Any = None) -> Quantized:
     """Quantizes along the last axis, to "q4_0", "q8_0", "int8" or "fp8". The result is on the device.
 
-    A host array goes up in chunks, so the device never holds all of it at full precision.
+    A host array goes up in chunks, so the device never holds all of it at full precision. The result's tensors
+    are of the kind of `like`, on its device: by default those of `x`, or `tw.Array`s if `x` is on the host.
     """
     kind, source = format_named(format), as_source(x, "x")
     if not tw.as_dtype(source.dtype).is_float:
@@ -168,17 +172,18 @@ def quantize(x: Any, format: str, *, out: Quantized | None = None) -> Quantized:
         raise ValueError(
             f"out is {out.format} of shape {out.shape}, but the result is {format} of shape {source.shape}"
         )
-    q = _allocate(kind, source.shape, source) if out is None else out
+    q = _allocate(kind, source.shape, source, like) if out is None else out
+    values, scales = tw.as_array(q.values), tw.as_array(q.scales)
 
     def quantize_part(index: tuple[slice, ...], part: tw.Array) -> None:
         *rows, columns = index
         blocks = slice(columns.start // kind.block, kind.blocks(columns.stop)) if kind.block else slice(None)
-        _quantize(part, q.values[(*rows, _values_of(kind, blocks))], q.scales[(*rows, blocks)], format)
+        _quantize(part, values[(*rows, _values_of(kind, blocks))], scales[(*rows, blocks)], format)
 
     if is_on_host(source) and source.size:
-        tw.stream_to_device(source, quantize_part, granule=kind.block or source.shape[-1], like=q.values)
+        tw.stream_to_device(source, quantize_part, granule=kind.block or source.shape[-1], like=values)
     else:
-        _quantize(source, q.values, q.scales, format)
+        _quantize(source, values, scales, format)
     return q
 
 
@@ -186,9 +191,11 @@ def quantize(x: Any, format: str, *, out: Quantized | None = None) -> Quantized:
 def _quantize(x: Any, values: tw.Array, scales: tw.Array, format: str) -> None:
     kernel = quantize_blocks_kernel if format_named(format).block else quantize_rows_kernel
     with written_as_rows(values) as value_rows, written_as_rows(scales) as scale_rows:
-        kernel(as_rows(tw.as_array(x)), value_rows, scale_rows, format)
+        kernel(as_rows(x), value_rows, scale_rows, format)
 
 
+@tw.launcher
+@tw.launcher
 def dequantize(q: Quantized, dtype: Any = None, *, out: Any = None) -> Any:
     """Each value times its scale, in f32, converted to `dtype`: by default that of `out`, or else f32.
 
@@ -198,20 +205,15 @@ def dequantize(q: Quantized, dtype: Any = None, *, out: Any = None) -> Any:
     wanted = tw.as_dtype(dtype) if dtype is not None else tw.float32 if out is None else tw.as_array(out, "out").dtype
     if not wanted.is_float:
         raise TypeError(f"dequantize gives floats, not {wanted}")
-    out = tw.empty(q.shape, wanted, like=q._like) if out is None else out
+    out = tw.empty(q.shape, wanted, like=q.values if q._like is None else q._like) if out is None else out
     view = tw.as_array(out, "out")
     if view.shape != q.shape:
         raise ValueError(f"out has the shape {view.shape}, but the result's is {q.shape}")
     if view.dtype != wanted:
         raise TypeError(f"out is {view.dtype}, but dtype is {wanted}")
-    _dequantize(q.values, q.scales, view, q.format)
+    with written_as_rows(view) as rows:
+        dequantize_kernel(as_rows(q.values), as_rows(q.scales), rows, q.format)
     return out
-
-
-@tw.launcher
-def _dequantize(values: tw.Array, scales: tw.Array, out: tw.Array, format: str) -> None:
-    with written_as_rows(out) as rows:
-        dequantize_kernel(as_rows(values), as_rows(scales), rows, format)
 
 
 def as_quantized(value: object, name: str) -> Quantized:

@@ -21,7 +21,7 @@ def _products(
     BM, BN, BK = tile
     sums = [tw.zeros((BN, BM), tw.float32) for _ in weights]
     for step in range(steps[0], steps[1]):
-        rows = x.load((m, step * BK), (BM, BK))
+        rows = x.load((m, step * BK), (BM, BK), unpadded=0)
         sums = [
             tw.dot(load_quantized(values, scales, format, (n, step * BK), (BN, BK), x.dtype, once=once), rows.T, acc)
             for (values, scales), format, acc in zip(weights, formats, sums, strict=True)
@@ -99,7 +99,7 @@ def quantized_matmul(
     return _multiply(x, weights, described, extra, epilogue, out, out_dtype)
 
 
-@tw.launcher
+@tw.launcher(shape=lambda x, weights, *_: (*x.shape[:-1], weights[0][0].shape[0]))
 def _multiply(
     x: Any, weights: Any, described: Any, extra: Any, epilogue: Epilogue | None, out: Any, out_dtype: Any
 ) -> Any:
@@ -147,4 +147,4 @@ def _launch(
     padded = (schedule.splits, rows, tw.cdiv(columns, 4) * 4)
     partials = tuple(tw.as_array(tw.empty(padded, tw.float32, like=weights[0][0]))[..., :columns] for _ in weights)
     partial_products_kernel.options(**schedule.options)(x, weights, partials, formats, schedule.tile, once)
-    sum_partials_kernel(partials, narrowed, tuple(outs), epilogue, extra_axes, schedule.splits)
+    sum_partials_kernel.options(dependent=True)(partials, narrowed, tuple(outs), epilogue, extra_axes, schedule.splits)

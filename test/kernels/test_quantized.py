@@ -194,6 +194,15 @@ def test_a_users_kernel_reads_the_weights(device):
     assert_array_equal(out, dequantize(q)[:, 32:].max(1))
 
 
+def test_weights_held_by_torch_pass_through_torch_compile():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(1, 256, dtype=torch.bfloat16)
+    with tw.simulate():
+        q = quantize(normal(64, 256), "q4_0", like=x)
+        compiled = torch.compile(lambda x: quantized_matmul(x, q), fullgraph=True, backend="aot_eager")
+        assert torch.equal(compiled(x), quantized_matmul(x, q))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_captured_product_with_torch(format):
