@@ -43,6 +43,13 @@ class Simulation:
     _stands_in: str | None = None
 
 
+@dataclass
+class Rehearsal(Simulation):
+    """A device on which a launch is compiled and checked, but only notes the tensors that it would write."""
+
+    written: list["Array"] = field(default_factory=list)
+
+
 simulation: ContextVar[Simulation | None] = ContextVar("simulation", default=None)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from tilewright.core.binary import Binary
 from tilewright.runtime import transfer
 from tilewright.runtime.array import Array, addressed, view_key
-from tilewright.runtime.devices import Simulation, place_of
+from tilewright.runtime.devices import Rehearsal, Simulation, place_of
 from tilewright.runtime.gpu import Gpu
 from tilewright.runtime.gpu_launch import GpuLaunch
 from tilewright.runtime.grid import Grid
+from tilewright.runtime.interop import is_tensor, note_writes
 from tilewright.runtime.overlap import check_outputs, named_tensors
 from tilewright.runtime.packed import Packed, is_plainly_disjoint, moved
 from tilewright.runtime.recording import recording, spoil_recording
@@ -70,6 +71,13 @@ class Call:
                 check_outputs(arguments, self.unpacked().tensors())
         check_outputs(arguments, tensors)
         place = place_of([(name, array) for name, array, _ in tensors])
+        written = [array for _, array, position in tensors if arguments[position].written]
+        if isinstance(place, Rehearsal):
+            place.written += written
+            return
+        note_writes([array._owner for array in written if array._library == "torch" and is_tensor(array._owner)])
+        if active := recording.get():
+            active.wrote(written)
         if isinstance(place, Simulation):
             from tilewright.runtime.simulated_launch import run_simulated
 

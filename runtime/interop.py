@@ -27,6 +27,11 @@ def is_tensor(value: object) -> bool:
     return not isinstance(value, type) and (hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"))
 
 
+def is_fake(tensor: object) -> bool:
+    """Whether this is one of the tensors without memory that PyTorch traces programs with."""
+    return any(kind.__module__.startswith("torch._subclasses.") for kind in type(tensor).__mro__)
+
+
 def as_array(tensor: object, name: str = "the tensor") -> Array:
     """A view of any kind of tensor, with no copy. `name` is what an error calls it.
 
@@ -79,6 +84,11 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
         raise ValueError(
             "it requires a gradient, and this kernel has none; pass .detach(), or call it under torch.no_grad()"
         )
+    forward_mode = torch.autograd.forward_ad
+    if forward_mode._current_level >= 0 and forward_mode.unpack_dual(tensor).tangent is not None:
+        raise ValueError("it has a forward-mode tangent, and no kernel passes one on; pass .detach()")
+    if is_fake(tensor):
+        raise TypeError("it is a fake tensor; under torch.compile, put this code in a function with @tw.launcher")
     if not (tensor.is_cuda or tensor.is_cpu):
         raise TypeError(f"it is on the {tensor.device.type} device, which is neither the host nor an NVIDIA GPU")
     if tensor.layout is not torch.strided or tensor.is_nested:
@@ -89,6 +99,12 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     if not (address := tensor.data_ptr()) and tensor.numel():
         raise TypeError(f"a {type(tensor).__name__} has no memory of its own")
     return Array(address, tuple(tensor.shape), tensor.stride(), dtype, gpu, tensor, "torch")
+
+
+def note_writes(tensors: Sequence[object]) -> None:
+    """Tells PyTorch that its tensors have changed, so that it refuses a backward pass that saved the old values."""
+    if tensors:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def _from_cuda_array_interface(tensor: Any) -> Array:

@@ -21,7 +21,10 @@ class Recording:
         # For each tensor of a launch: which of our tensors it lies in, and how many bytes from its address.
         self.launches: list[tuple[GpuLaunch, list[tuple[int, int]], Library]] = []
         self.guards: dict[object, Guard] = {}
+        # The positions of the PyTorch arguments that are written.
+        self.written: set[int] = set()
         self.spoiled = False
+        self._arguments = list(arrays)
         self._keyed = {id(value) for value in keyed}
         self._ranges = [(array.address, *byte_range(array)) for array in arrays]
         self._starting_at = {array.address: index for index, array in enumerate(arrays)}
@@ -39,6 +42,11 @@ class Recording:
 
     def launched(self, launch: "GpuLaunch", arrays: Sequence[Array], library: Library) -> None:
         self.launches.append((launch, [self._locate(array) for array in arrays], library))
+
+    def wrote(self, arrays: Sequence[Array]) -> None:
+        for index, _ in [self._locate(array) for array in arrays if array.size]:
+            if index < len(self._arguments) and self._arguments[index]._owner is self.tensors[index]:
+                self.written.add(index)
 
     def _locate(self, array: Array) -> tuple[int, int]:
         low, high = byte_range(array)

@@ -8,33 +8,33 @@ A call is looked up in three steps, each slower and rarer than the last:
 """
 
 import dataclasses
-import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
-from tilewright.core.errors import CompileError
 from tilewright.runtime.array import Array, byte_range
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import simulation
 from tilewright.runtime.fingerprint import fingerprint, still_hold
 from tilewright.runtime.gpu_launch import GpuLaunch, Parameters
-from tilewright.runtime.interop import as_array, is_tensor
+from tilewright.runtime.interop import as_array, is_fake, is_tensor, note_writes
 from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.overlap import touching
 from tilewright.runtime.packed import Packed
 from tilewright.runtime.recording import Recording, recording
 from tilewright.runtime.streams import stream_getter
-from tilewright.runtime.tracebacks import hide_our_frames
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # A result: None, the position of a tensor, or a type of sequence with the results in it.
 _Result: TypeAlias = int | tuple[type, list["_Result"]] | None
 
-_PLAIN = frozenset({int, bool, str, type(None)})
+_PLAIN = frozenset({int, bool, str, bytes, type(None)})
 _torch_types: set[type] = set()
+# Once PyTorch is met, its module that knows whether tensors may have tangents, which only the long way looks for.
+_forward_mode: list[Any] = []
+
+
+class NeedsPyTorch(Exception):
+    """Raised before anything has run, for a call with a tensor that is fake or requires a gradient."""
 
 
 class _NotReplayable(Exception):
@@ -45,8 +45,9 @@ def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], add
     for value in values:
         kind: Any = type(value)
         if kind in _torch_types:
-            learning = value.requires_grad and sys.modules["torch"].is_grad_enabled()
-            key += (value.dtype, value.shape, value.stride(), value.get_device(), learning)
+            if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+                raise NeedsPyTorch
+            key += (value.dtype, value.shape, value.stride(), value.get_device())
             tensors.append(value)
             addresses.append(value.data_ptr())
         elif kind in _PLAIN:
@@ -63,7 +64,8 @@ def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], add
         elif is_tensor(value):
             torch = sys.modules.get("torch")
             if not torch or kind not in (torch.Tensor, torch.nn.Parameter):
-                raise _NotReplayable
+                raise NeedsPyTorch if is_fake(value) else _NotReplayable
+            _forward_mode[:] = [torch.autograd.forward_ad]
             _torch_types.add(kind)
             _flatten([value], key, tensors, addresses)
         elif kind is Packed:  # its table seldom repeats
@@ -81,10 +83,15 @@ class _Plan:
     def __init__(self, recorded: Recording, result: object) -> None:
         self.guards = list(recorded.guards.values())
         self.makers = recorded.makers
+        self.written = sorted(recorded.written)
         self.steps = [(launch, places, stream_getter(library)) for launch, places, library in recorded.launches]
+        # Caches count tensors, and a list's table weighs as much as its members would.
+        self.weight = 8 + len(recorded.tensors) + sum(launch.table_words for launch, _, _ in recorded.launches) // 5
         self.result = _describe(result, {id(tensor): index for index, tensor in enumerate(recorded.tensors)})
 
     def run(self, tensors: list[Any], addresses: tuple[int, ...], scalars: dict[str, int]) -> Any:
+        if self.written:
+            note_writes([tensors[index] for index in self.written])
         if self.makers:
             found = [*addresses]
             for make in self.makers:
@@ -95,7 +102,7 @@ class _Plan:
             parameters = _parameters.get((launch, addresses))
             if parameters is None:
                 parameters = launch.bind([addresses[tensor] + offset for tensor, offset in places])
-                _parameters.put((launch, addresses), parameters, _weight(addresses))
+                _parameters.put((launch, addresses), parameters, self.weight)
             if scalars:
                 parameters = launch.with_scalars(parameters, scalars)
             launch.launch(parameters, stream(launch.gpu.index))
@@ -128,43 +135,19 @@ class _Family:
         return self, *[address & 15 for address in addresses], *overlaps
 
 
-def _weight(addresses: Sequence[int]) -> int:
-    return 8 + len(addresses)
-
-
 _families: BoundedCache[Hashable, _Family] = BoundedCache(1 << 14)
 _plans: BoundedCache[Hashable, _Plan] = BoundedCache(1 << 14)
+# Calls whose result cannot be rebuilt. They are simply run, so that the calls inside them can be replayed.
+_unrecorded: BoundedCache[Hashable, bool] = BoundedCache(1 << 14)
 _plans_at: BoundedCache[tuple[_Family | None, tuple[int, ...]], _Plan] = BoundedCache(1 << 15)
 _parameters: BoundedCache[tuple[GpuLaunch, tuple[int, ...]], Parameters] = BoundedCache(1 << 15)
-
-
-def launcher(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes a host function that launches kernels cost little more than the driver's own calls.
-
-    The function runs once for each combination of dtypes, shapes, strides, alignment and other arguments. Later
-    calls repeat its `tw.empty` calls and its launches without running it. So it must do nothing else that matters:
-    it may look at its arguments' metadata, take views, raise errors, allocate with `tw.empty` and launch kernels.
-
-    A call is simply run each time if it uses tensors other than PyTorch's or Tilewright's on a GPU, launches on a
-    tensor from elsewhere, or returns anything but None, its arguments, its allocations, and tuples or lists of those.
-    """
-
-    @functools.wraps(function)
-    def replaying(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return replay(function, args, kwargs)
-        except CompileError as error:
-            hide_our_frames(error)
-            raise
-
-    return replaying
 
 
 def replay(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], live: LiveScalars | None = None
 ) -> Any:
     """Calls `function`, or replays it. With `live`, it must be one launch that takes those scalars unchanged."""
-    if simulation.get() or recording.get():
+    if recording.get():
         return function(*args, **kwargs)
     parts: list[Hashable] = [function, len(args), *kwargs]
     tensors: list[Any] = []
@@ -175,15 +158,17 @@ def replay(
         _flatten(values, parts, tensors, found)
     except (_NotReplayable, RuntimeError):  # PyTorch raises the latter for tensors without strides or memory
         parts = []
-    if not parts:
+    if not parts or simulation.get() or (_forward_mode and _forward_mode[0]._current_level >= 0):
         return function(*args, **kwargs)
     key, addresses = tuple(parts), tuple(found)
     family = _families.get(key)
     plan = _plans_at.get((family, addresses))
     if plan is None and family and (plan := _plans.get(family.arrangement(addresses))):
-        _plans_at.put((family, addresses), plan, _weight(addresses))
+        _plans_at.put((family, addresses), plan, plan.weight)
     if plan and still_hold(plan.guards):
         return plan.run(tensors, addresses, scalars)
+    if key in _unrecorded:
+        return function(*args, **kwargs)
     return _record(function, args, kwargs, key, tensors, addresses)
 
 
@@ -211,8 +196,9 @@ def _record(
         try:
             plan = _Plan(recorded, result)
         except _NotReplayable:
+            _unrecorded.put(key, True, 8 + len(addresses))
             return result
-        weight = _weight(addresses)
+        weight = plan.weight
         family = _families.get(key) or _families.put(key, _Family(arrays), weight)
         _plans.put(family.arrangement(addresses), plan, weight)
         _plans_at.put((family, addresses), plan, weight)

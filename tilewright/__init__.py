@@ -36,11 +36,11 @@ if _typing.TYPE_CHECKING:
     from tilewright.groups import per_group
     from tilewright.kernel import Kernel, jit, result_dtypes
     from tilewright.language import *  # noqa: F403
+    from tilewright.launching import launcher
     from tilewright.runtime.array import Array
     from tilewright.runtime.devices import Device, simulate
     from tilewright.runtime.interop import as_array, device_of, empty
     from tilewright.runtime.packed import Packed
-    from tilewright.runtime.replay import launcher
     from tilewright.runtime.specialize import spec
     from tilewright.transfers import stream_to_device, to_device
     from tilewright.tuning import autotune
@@ -56,11 +56,11 @@ _HOMES = {
         "core.errors": "Error CompileError LaunchError HazardError CheckError",
         "groups": "per_group",
         "kernel": "Kernel jit result_dtypes",
+        "launching": "launcher",
         "runtime.array": "Array",
         "runtime.devices": "Device simulate",
         "runtime.interop": "as_array device_of empty",
         "runtime.packed": "Packed",
-        "runtime.replay": "launcher",
         "runtime.specialize": "spec",
         "transfers": "stream_to_device to_device",
         "tuning": "autotune",

@@ -4,19 +4,19 @@ import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tilewright.core.binary import Binary
 from tilewright.core.errors import CompileError
 from tilewright.core.targets import Target, as_target
 from tilewright.explanation import Explanation
+from tilewright.launching import Launchable, under_dynamo
 from tilewright.runtime import cache
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import target_for
 from tilewright.runtime.executable import Call, Executable
 from tilewright.runtime.grid import Grid, as_grid
 from tilewright.runtime.kernel_file import is_saved_kernel, read_kernel, write_kernel
-from tilewright.runtime.replay import replay
 from tilewright.runtime.specialize import conform, same_views
 from tilewright.runtime.tracebacks import hide_our_frames
 from tilewright.signature import is_constant
@@ -24,11 +24,12 @@ from tilewright.signature import is_constant
 STAGES = ("tile", "async", "placed", "nvvm")
 
 
-class Compiled(Executable):
+class Compiled(Executable, Launchable):
     """A kernel compiled for one target and one kind of arguments. Call it with the run-time arguments alone."""
 
     def __init__(self, binary: Binary, grid: Grid | None = None) -> None:
-        super().__init__(binary)
+        Executable.__init__(self, binary)
+        Launchable.__init__(self)
         self._grid = grid
         self._stages: dict[str, str] = {}
         self._grids: BoundedCache[Grid, Compiled] = BoundedCache(256)
@@ -81,18 +82,14 @@ class Compiled(Executable):
         """Writes one file, which `tw.load_kernel` runs without MLIR."""
         write_kernel(Path(path), self._binary)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        replay(self._launch, args, kwargs)
-
     def __getitem__(self, grid: int | tuple[int, ...]) -> "Compiled":
         """This kernel with a grid of programs, for one that uses `tw.program_id`."""
+        if under_dynamo():
+            return cast(Compiled, self._in_graph("__getitem__", grid))
         key = as_grid(grid)
         return self._grids.get(key) or self._grids.put(key, Compiled(self._binary, key))
 
     __iter__ = None  # else Python would iterate by indexing, without end
-
-    def _launch(self, /, *args: Any, **kwargs: Any) -> None:
-        self._prepare(args, kwargs).run()
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         arguments = self._binary.launch.arguments

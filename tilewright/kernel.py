@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterator
-from contextvars import ContextVar
 from typing import Any, cast, overload
 
 from tilewright import language
@@ -14,28 +13,25 @@ from tilewright.core.dtypes import DType
 from tilewright.core.errors import CompileError
 from tilewright.core.schedule import Options
 from tilewright.core.targets import Target, as_target
+from tilewright.launching import Launchable, tracing, under_dynamo
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import place_of, target_for
 from tilewright.runtime.executable import Call
 from tilewright.runtime.fingerprint import Guard, fingerprint, still_hold
 from tilewright.runtime.grid import Grid, as_grid, reads_scalars
-from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.recording import recording, spoil_recording
-from tilewright.runtime.replay import replay
 from tilewright.runtime.specialize import Value
 from tilewright.runtime.tracebacks import hide_our_frames
 from tilewright.signature import Bound, Signature
 
-_tracing = ContextVar("tracing", default=False)
-
 
 @contextlib.contextmanager
 def _traced() -> Iterator[None]:
-    token = _tracing.set(True)
+    token = tracing.set(True)
     try:
         yield
     finally:
-        _tracing.reset(token)
+        tracing.reset(token)
 
 
 class _Source:
@@ -65,34 +61,31 @@ class _Source:
         return self._compiled.get(key) or self._compiled.put(key, compile_cached(self.trace(bound, options), target))
 
 
-class Kernel:
+class Kernel(Launchable):
     """A function decorated with `tw.jit`. Calling it launches it, or inlines it if the caller is another kernel."""
 
     __wrapped__: Callable[..., Any]
     __name__: str
 
     def __init__(self, source: _Source, options: Options, grid: Grid | None = None) -> None:
+        super().__init__()
         functools.update_wrapper(self, source.function, updated=())
         self._source = source
         self._options = options
         self._grid = grid
-        self._live: LiveScalars | None = source.signature.live_scalars
+        self._live = source.signature.live_scalars
         self._variants: BoundedCache[Hashable, Kernel] = BoundedCache(256)
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _tracing.get():
-            return self.__wrapped__(*args, **kwargs)
-        try:
-            return replay(self._launch, args, kwargs, self._live)
-        except CompileError as error:
-            hide_our_frames(error)
-            raise
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
     def __getitem__(self, grid: int | tuple[int, ...]) -> "Kernel":
         """This kernel with a grid of programs, for one that uses `tw.program_id`."""
+        if under_dynamo():
+            return cast(Kernel, self._in_graph("__getitem__", grid))
         key = as_grid(grid)
         return self._variants.get(key) or self._variants.put(key, Kernel(self._source, self._options, key))
 
@@ -100,6 +93,8 @@ class Kernel:
 
     def options(self, **fixed: int | None) -> "Kernel":
         """This kernel with some schedule options fixed. None leaves one to the compiler again."""
+        if under_dynamo():
+            return cast(Kernel, self._in_graph("options", **fixed))
         key = *fixed.items(), *map(type, fixed.values())
         return self._variants.get(key) or self._variants.put(
             key, Kernel(self._source, _changed(self._options, fixed), self._grid)

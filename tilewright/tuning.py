@@ -13,6 +13,7 @@ from tilewright.compiled import Compiled
 from tilewright.core.errors import CompileError, LaunchError
 from tilewright.core.targets import Target
 from tilewright.kernel import OPTION_NAMES, Kernel
+from tilewright.launching import Launchable
 from tilewright.runtime import cache
 from tilewright.runtime.array import Array
 from tilewright.runtime.bounded import BoundedCache
@@ -23,10 +24,8 @@ from tilewright.runtime.kernel_file import write_atomically
 from tilewright.runtime.overlap import check_outputs
 from tilewright.runtime.packed import Packed
 from tilewright.runtime.recording import recording, spoil_recording
-from tilewright.runtime.replay import replay
 from tilewright.runtime.specialize import Value
 from tilewright.runtime.streams import current_stream
-from tilewright.runtime.tracebacks import hide_our_frames
 from tilewright.runtime.trials import try_calls
 from tilewright.signature import Bound
 
@@ -49,7 +48,7 @@ class _Candidate(NamedTuple):
     constants: dict[str, Any]
 
 
-class Autotuned:
+class Autotuned(Launchable):
     """Made by `tw.autotune`. `best` is the config last chosen, and `trials` are those of the last search."""
 
     __name__: str
@@ -57,6 +56,7 @@ class Autotuned:
     def __init__(
         self, kernel: Kernel, configs: Sequence[Config], rtol: float | None, atol: float | None, quiet: bool
     ) -> None:
+        super().__init__()
         functools.update_wrapper(self, kernel.__wrapped__, updated=())
         parameters = kernel._source.signature.names
         self._candidates = []
@@ -70,16 +70,6 @@ class Autotuned:
         self._winners: BoundedCache[Hashable, _Candidate] = BoundedCache(4096)
         self.best: Config | None = None
         self.trials: list[Trial] = []
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        try:
-            replay(self._launch, args, kwargs)
-        except CompileError as error:
-            hide_our_frames(error)
-            raise
-
-    def _launch(self, /, *args: Any, **kwargs: Any) -> None:
-        self._prepare(args, kwargs).run()
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         first = self._candidates[0]

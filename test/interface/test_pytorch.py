@@ -1,0 +1,318 @@
+"""torch.compile and gradients. On the simulator the tensors are PyTorch's on the host."""
+
+import functools
+
+import pytest
+
+import tilewright as tw
+from support.small_kernels import add, apply, number_programs, scale
+from tilewright import kernels
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def integers(request):
+    """Makes tensors whose products and sums are exact."""
+    if request.param == "gpu" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    random = torch.Generator().manual_seed(0)
+
+    def make(*shape, dtype=torch.float16, grad=False):
+        values = torch.randint(-2, 3, shape, generator=random)
+        return values.to("cuda" if request.param == "gpu" else "cpu", dtype).requires_grad_(grad)
+
+    torch.compiler.reset()
+    if request.param == "gpu":
+        yield make
+    else:
+        with tw.simulate():
+            yield make
+
+
+class Compiler:
+    """`torch.compile` with functionalisation and autograd, but no generated code. `graphs` lists what it made."""
+
+    def __init__(self):
+        self.graphs = []
+
+    def __call__(self, function, **options):
+        from torch._dynamo.backends.common import aot_autograd
+
+        return torch.compile(function, fullgraph=True, backend=aot_autograd(fw_compiler=self._keep), **options)
+
+    def _keep(self, graph, inputs):
+        from functorch.compile import make_boxed_func
+
+        self.graphs.append(graph)
+        return make_boxed_func(graph)
+
+
+@pytest.fixture
+def compiler():
+    return Compiler()
+
+
+def add_bias(acc, bias):
+    return acc + bias
+
+
+def test_matmul_is_one_op_in_one_graph_for_every_shape(integers, compiler):
+    compiled = compiler(lambda a, b, bias: kernels.matmul(a + 1, b, bias, epilogue=add_bias) * 2, dynamic=True)
+    for rows in (5, 9):
+        a, b, bias = integers(rows, 24), integers(24, 16), integers(16)
+        assert torch.equal(compiled(a, b, bias), ((a + 1) @ b + bias) * 2)
+    (graph,) = compiler.graphs
+    assert [node.target.name() for node in graph.graph.nodes if "tilewright" in str(node.target)] == [
+        "tilewright::matmul.pure1"
+    ]
+
+
+def test_an_epilogue_written_in_the_compiled_code_may_give_several_results(integers, compiler):
+    def both(a, b):
+        return kernels.matmul(a, b, 3.0, epilogue=lambda acc, by: (acc * by, (acc > 0).to(tw.int8)))
+
+    a, b = integers(5, 24), integers(24, 16)
+    scaled, positive = compiler(both)(a, b)
+    assert torch.equal(scaled, 3 * (a @ b))
+    assert torch.equal(positive, (a @ b > 0).to(torch.int8))
+
+
+def times(factor):
+    return lambda x: x * factor
+
+
+def test_closures_that_share_their_code_are_told_apart(integers, compiler):
+    @compiler
+    def applied(x, function):
+        apply(x, out := torch.empty_like(x), function)
+        return out
+
+    x = integers(8)
+    for function, factor in [(times(2), 2), (times(3), 3), (functools.partial(add_bias, bias=0), 1)]:
+        assert torch.equal(applied(x, function), x * factor)
+
+
+def test_a_closure_made_in_the_compiled_code_follows_its_constants(integers, compiler):
+    @functools.partial(compiler, dynamic=False)
+    def applied(x, factor):
+        apply(x, out := torch.empty_like(x), lambda tile: tile * factor)
+        return out
+
+    x = integers(8)
+    assert torch.equal(applied(x, 2), x * 2)
+    assert torch.equal(applied(x, 3), x * 3)
+
+
+def test_a_closure_that_would_go_stale_is_refused(integers, compiler):
+    @compiler
+    def applied(x, function):
+        apply(x, torch.empty_like(x), lambda tile: function(tile))
+
+    with pytest.raises(Exception, match="define both outside"):
+        applied(integers(8), times(2))
+
+
+def test_writes_are_ordered_with_the_rest_of_the_graph(integers, compiler):
+    def steps(x, y):
+        before = y * 2
+        add(x, y, y)
+        add.options(warps=2)(y[:4], y[:4], x[4:])
+        return before + y
+
+    x, y = integers(8), integers(8)
+    expected_x, expected_y = torch.cat([x[:4], 2 * (x + y)[:4]]), x + y
+    expected = 2 * y + expected_y
+    assert torch.equal(compiler(steps)(x, y), expected)
+    assert torch.equal(x, expected_x)
+    assert torch.equal(y, expected_y)
+
+
+def test_grids_and_scalars_may_be_symbolic(integers, compiler):
+    def numbered(x):
+        numbers, scaled = torch.empty_like(x[:, 0], dtype=torch.int32), torch.empty_like(x)
+        number_programs[x.shape[0]](numbers)
+        scale(x, x.shape[0], scaled)
+        return numbers, scaled
+
+    compiled = compiler(numbered, dynamic=True)
+    for rows in (3, 5):
+        numbers, scaled = compiled(x := integers(rows, 8))
+        assert numbers.tolist() == list(range(rows))
+        assert torch.equal(scaled, x * rows)
+    assert len(compiler.graphs) == 1
+
+
+def test_compiled_and_tuned_kernels(integers, compiler):
+    x = integers(8)
+    ahead, tuned = add.compile(x, x.clone(), x.clone()), tw.autotune(add, BLOCK=[128], quiet=True)
+
+    def twice(x):
+        first, second = torch.empty_like(x), torch.empty_like(x)
+        ahead(x, x + 1, first)
+        tuned(x, first, second)
+        return second
+
+    assert torch.equal(compiler(twice)(x), 3 * x + 1)
+
+
+LIBRARY = {
+    "softmax": lambda x: kernels.softmax(x, 0.5, x > -2),
+    "norms": lambda x: kernels.l2_norm(kernels.layer_norm(kernels.rms_norm(x, x[0]), eps=1e-3)),
+    "group_norm": lambda x: kernels.group_norm(x, 2),
+    "attention": lambda x: kernels.attention(*[x[None, None]] * 3, causal=True),
+    "copy": lambda x: kernels.copy(torch.empty_like(x, dtype=torch.float32), x) + 1,
+    "ragged_matmul": lambda x: torch.cat(kernels.ragged_matmul([x, x[:2]], [x.T, x.T])),
+    "per_group": lambda x: kernels.grouped_matmul(
+        x, x.new_ones(2, 64, 64), torch.tensor([1, 3], device=x.device), tw.per_group(x[:2]), epilogue=add_bias
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_the_library_gives_what_it_does_eagerly(integers, compiler, name):
+    compiled = compiler(LIBRARY[name])
+    for rows in (4, 6):
+        torch._dynamo.mark_dynamic(x := integers(rows, 64), 0)
+        torch.testing.assert_close(compiled(x), LIBRARY[name](x), rtol=0, atol=0, equal_nan=True)
+    assert len(compiler.graphs) == 1
+
+
+def test_one_graph_serves_the_quantized_weights_of_many_layers(integers, compiler):
+    x, layers = integers(4, 64), [kernels.quantize(integers(16, 64), "q8_0") for _ in range(4)]
+    compiled = compiler(lambda x, q: (kernels.quantized_matmul(x, q), kernels.dequantize(q, tw.float16)))
+    for q in layers:
+        product, weights = compiled(x, q)
+        assert torch.equal(product, kernels.quantized_matmul(x, q))
+        assert torch.equal(weights, kernels.dequantize(q, tw.float16))
+    # The first graph has the weights' addresses as constants.
+    assert len(compiler.graphs) == 2
+
+
+def test_quantizing_in_a_graph(integers, compiler):
+    def round_trip(w):
+        q = kernels.quantize(w, "q8_0")
+        return q, kernels.dequantize(q)
+
+    (q, back), (expected_q, expected) = compiler(round_trip)(w := integers(16, 64)), round_trip(w)
+    assert q.to_bytes() == expected_q.to_bytes()
+    assert torch.equal(back, expected)
+
+
+def test_a_number_may_change_between_calls(integers, compiler):
+    compiled, x = compiler(lambda x, by: kernels.softmax(x, by)), integers(4, 64)
+    for by in (0.5, 0.25, 2.0):
+        assert torch.equal(compiled(x, by), kernels.softmax(x, by))
+
+
+def summed(x, y):
+    add(x, y, out := tw.empty(x.shape, x.dtype, like=x))
+    return out
+
+
+def test_a_launcher_with_no_shape_rule_gets_a_graph_for_each_shape(integers, compiler):
+    compiled = compiler(tw.launcher(summed), dynamic=True)
+    for size in (5, 9):
+        assert torch.equal(compiled(x := integers(size), y := integers(size)), x + y)
+    assert len(compiler.graphs) == 2
+
+
+def test_a_wrong_shape_rule_is_reported(integers, compiler):
+    with pytest.raises(ValueError, match=r"made the shapes \[\(5,\)\]"):
+        compiler(tw.launcher(summed, shape=lambda x, y: (7,)))(integers(5), integers(5))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_users_gradient_sums_over_a_tensor_that_is_passed_twice(integers, compiler, compiled):
+    op = tw.launcher(summed, shape=lambda x, y: x.shape, backward=lambda grad, x, y: {"x": grad, "y": 2 * grad})
+    x = integers(8, grad=True)
+    (compiler(lambda x: op(x, x)) if compiled else lambda x: op(x, x))(x).sum().backward()
+    assert x.grad.tolist() == [3] * 8
+
+
+def test_a_backward_that_leaves_a_gradient_out_is_an_error(integers):
+    result = tw.launcher(summed, backward=lambda grad, x, y: {"x": grad})(integers(8), integers(8, grad=True))
+    with pytest.raises(ValueError, match="no gradient for y"):
+        result.sum().backward()
+
+
+def assert_same_gradients(ours, theirs, operands, integers):
+    doubles = [operand.detach().double().requires_grad_() for operand in operands]
+    result, expected = ours(*operands), theirs(*doubles)
+    assert torch.equal(result.double(), expected)
+    weights = integers(*result.shape)
+    for found, wanted in zip(
+        torch.autograd.grad(result, operands, weights), torch.autograd.grad(expected, doubles, weights), strict=True
+    ):
+        assert torch.equal(found.double(), wanted)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((8, 24), (24, 16)), ((2, 8, 24), (24, 16)), ((2, 1, 8, 24), (3, 24, 16)), ((24,), (24,))]
+)
+def test_matmul_gradients(integers, left, right):
+    operands = integers(*left, grad=True), integers(*right, grad=True)
+    assert_same_gradients(kernels.matmul, torch.matmul, operands, integers)
+
+
+def test_gradients_of_a_gated_pair_under_torch_compile(integers, compiler):
+    def gated(a, w, v):
+        first, second = kernels.matmul(a, (w.T, v.T))
+        return first - second
+
+    operands = [integers(*shape, grad=True) for shape in [(8, 24), (16, 24), (16, 24)]]
+    assert_same_gradients(compiler(gated, dynamic=True), lambda a, w, v: a @ (w - v).T, operands, integers)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("along", ["rows", "depth"])
+def test_grouped_matmul_gradients(integers, compiler, along, compiled):
+    runs = [slice(0, 8), slice(8, 8), slice(8, 19)]
+    a = integers(24, 24, grad=True)
+    b = integers(3, 24, 16, grad=True) if along == "rows" else integers(24, 16, grad=True)
+    ends = torch.tensor([run.stop for run in runs], dtype=torch.int32, device=a.device)
+
+    def theirs(a, b):
+        if along == "depth":
+            return torch.stack([a[:, run] @ b[run] for run in runs])
+        return torch.cat([*(a[run] @ b[g] for g, run in enumerate(runs)), a.new_zeros(5, 16)])
+
+    ours = functools.partial(kernels.grouped_matmul, ends=ends)
+    assert_same_gradients(compiler(lambda a, b: ours(a, b)) if compiled else ours, theirs, (a, b), integers)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, w: kernels.softmax(w), "x: it requires a gradient, and softmax has none"),
+        (lambda x, w: kernels.matmul(x, x, w, epilogue=add_bias), "extra: .* through an epilogue"),
+        (lambda x, w: kernels.matmul(x, w, out=torch.empty_like(x)), "b: .* with out="),
+        (lambda x, w: scale(x, 2.0, w), "out: it requires a gradient, and scale has none"),
+    ],
+)
+def test_a_gradient_that_we_lack_is_an_error(integers, compiler, call, message, compiled):
+    with pytest.raises(Exception, match=message):
+        (compiler(call) if compiled else call)(integers(8, 8), integers(8, 8, grad=True))
+
+
+def test_parameters_need_no_gradient_under_no_grad(integers, compiler):
+    x, w = integers(8), torch.nn.Parameter(integers(8))
+    with torch.no_grad():
+        assert torch.equal(compiler(tw.launcher(summed))(x, w), x + w)
+
+
+def test_a_tangent_is_not_dropped(integers):
+    x, out = integers(8), integers(8)
+    add(x, x, out)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode tangent"):
+        add(x, torch.autograd.forward_ad.make_dual(x, x.clone()), out)
+
+
+def test_overwriting_a_saved_tensor_is_noticed(integers):
+    x, saved, w = integers(8), integers(8), integers(8, grad=True)
+    for _ in range(2):
+        loss = (saved * w).sum()
+        add(x, x, saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

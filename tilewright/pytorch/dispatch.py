@@ -1,0 +1,132 @@
+"""Decides what a call with fake tensors, or tensors that require gradients, turns into."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tilewright.pytorch import library, trees
+from tilewright.pytorch.ops import call_as_op
+from tilewright.runtime.interop import is_fake
+
+_Arguments = tuple[Any, ...]
+_Keywords = dict[str, Any]
+
+
+def dispatch(entry: Any, body: Callable[..., Any], args: _Arguments, kwargs: _Keywords) -> Any:
+    """`entry` is what the user called, and `body` is what it runs."""
+    shape, backward, refusal = library.rules_of(entry)
+    tensors, fill = trees.split((args, kwargs), torch.is_tensor)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        if backward is None:
+            _refuse(entry, args, kwargs, "has none")
+        if refusal and (reason := refusal(*args, **kwargs)):
+            _refuse(entry, args, kwargs, reason)
+        nesting: list[trees.Fill] = []
+        results = _Differentiable.apply(entry, backward, fill, nesting, *tensors)
+        return nesting[0](results)
+    if not any(map(is_fake, tensors)):
+        return body(*args, **kwargs)
+    return _as_op(entry, (), args, kwargs, shape)
+
+
+def dispatch_variant(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs: _Keywords) -> Any:
+    """A node of a graph. `steps` are the method calls that lead from a kernel to the variant of it that is launched."""
+    tensors = trees.split((args, kwargs), torch.is_tensor)[0]
+    if not tensors:
+        raise TypeError(f"under torch.compile {_name(entry)} needs a PyTorch tensor among its arguments")
+    learning = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    if steps and not learning and any(map(is_fake, tensors)):
+        return _as_op(entry, steps, args, kwargs, None)
+    return entry(*args, **kwargs) if learning else _run(entry, steps, args, kwargs)
+
+
+def _run(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs: _Keywords) -> Any:
+    for method, step_args, step_kwargs in steps:
+        entry = getattr(entry, method)(*step_args, **step_kwargs)
+    return entry(*args, **kwargs)
+
+
+def _name(entry: Any) -> str:
+    return str(getattr(entry, "__name__", None) or getattr(entry, "name", "kernel")).lstrip("_")
+
+
+def _as_op(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs: _Keywords, shape: Any) -> Any:
+    # An op cannot take a symbolic float, so the graph is specialised on it.
+    floats, fill = trees.split((steps, args, kwargs), lambda value: isinstance(value, torch.SymFloat))
+    leaves, fill = trees.split(
+        fill([float(each) for each in floats]), lambda value: isinstance(value, torch.Tensor | torch.SymInt)
+    )
+
+    def run(leaves: Sequence[Any]) -> Any:
+        if not torch.is_grad_enabled():
+            return _run(entry, *fill(leaves))
+        # Whether a gradient is wanted was settled when the graph was traced.
+        with torch.no_grad():
+            return _run(entry, *fill(leaves))
+
+    return call_as_op(_name(entry), run, leaves, shape and functools.partial(shape, *args, **kwargs))
+
+
+def _by_name(entry: Any, args: _Arguments, kwargs: _Keywords) -> dict[str, Any]:
+    if hasattr(entry, "__wrapped__"):
+        return dict(_signature(entry.__wrapped__).bind_partial(*args, **kwargs).arguments)
+    return {f"argument {position}": value for position, value in enumerate(args)} | kwargs
+
+
+_signature = functools.lru_cache(256)(inspect.signature)
+
+
+def _refuse(entry: Any, args: _Arguments, kwargs: _Keywords, reason: str) -> None:
+    for name, value in _by_name(entry, args, kwargs).items():
+        if any(tensor.requires_grad for tensor in trees.split(value, torch.is_tensor)[0]):
+            raise ValueError(
+                f"{name}: it requires a gradient, and {_name(entry)} {reason}; "
+                "pass .detach(), or call it under torch.no_grad()"
+            )
+
+
+class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    """A launcher with a `backward`. It saves every tensor argument, and leaves how its results nest in `nesting`."""
+
+    @staticmethod
+    def forward(context: Any, entry: Any, backward: Any, fill: trees.Fill, nesting: list[Any], *tensors: Any) -> Any:
+        args, kwargs = fill(tensors)
+        versions = [None if tensor.is_inference() else tensor._version for tensor in tensors]
+        results, nest = trees.split(entry(*args, **kwargs), torch.is_tensor)
+        for tensor, version in zip(tensors, versions, strict=True):
+            if version not in (None, getattr(tensor, "_version", None)) or any(tensor is each for each in results):
+                raise ValueError(f"{_name(entry)} wrote or returned one of its arguments, so it has no gradient")
+        nesting.append(nest)
+        context.call = entry, backward, fill, nest
+        context.save_for_backward(*tensors)
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *grads: Any) -> Any:
+        entry, backward, fill, nest = context.call
+        tensors = context.saved_tensors
+        args, kwargs = fill(tensors)
+        given = backward(nest(grads), *args, **kwargs)
+        if not isinstance(given, dict):
+            raise TypeError(f"the backward of {_name(entry)} must return a dict, not {type(given).__name__}")
+        wanted = zip(tensors, context.needs_input_grad[4:], strict=True)
+        sums: dict[int, Any] = {id(tensor): None for tensor, needed in wanted if needed}
+        for name, value in _by_name(entry, args, kwargs).items():
+            _gather(value, given.get(name), sums, f"the backward of {_name(entry)} gave no gradient for {name}")
+        return None, None, None, None, *[sums.get(id(tensor)) for tensor in tensors]
+
+
+def _gather(value: Any, grad: Any, sums: dict[int, Any], complaint: str) -> None:
+    """Adds each gradient to its tensor's sum, since a tensor may be passed more than once."""
+    if isinstance(value, torch.Tensor):
+        if id(value) in sums:
+            if not isinstance(grad, torch.Tensor):
+                raise ValueError(f"{complaint}, which requires one")
+            sums[id(value)] = grad if sums[id(value)] is None else sums[id(value)] + grad
+    elif opened := trees.members(value):
+        parts = (trees.members(grad) or ([],))[0]
+        for position, member in enumerate(opened[0]):
+            _gather(member, parts[position] if position < len(parts) else None, sums, complaint)

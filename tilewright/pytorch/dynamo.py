@@ -1,0 +1,201 @@
+"""What `torch.compile` reads in place of a launch. It leaves one node in the graph, with a guard for every constant.
+
+Dynamo interprets `call_in_graph`, `Variant`, `_encode` and `_rebuild`, so they use only the Python that it knows.
+"""
+
+import dataclasses
+import functools
+import threading
+import types
+from typing import Any
+
+import torch
+
+from tilewright.core.dtypes import DTYPES, DType
+from tilewright.launching import by_token, new_token
+from tilewright.pytorch import trees
+from tilewright.pytorch.dispatch import dispatch_variant
+from tilewright.pytorch.rehearsal import as_tensor
+from tilewright.runtime.array import Array
+from tilewright.runtime.interop import is_tensor
+
+_GRAPH_VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.dtype, bool, int, float, str)
+
+# A graph may be run for as long as the process lives, and with it whatever it names.
+_held: dict[str, Any] = {}
+_tokens: dict[int, str] = {}
+# A node gives only tensors. How they nest is left here, for the call that follows it while Dynamo traces.
+_latest = threading.local()
+
+
+def call_in_graph(entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any], steps: tuple[Any, ...] = ()) -> Any:
+    tensors = _call(_keep(entry._tilewright_token), _encode((steps, args, kwargs)))
+    return _rebuild(_latest_nesting(), tensors)
+
+
+def _rebuild(nesting: tuple[Any, ...], tensors: tuple[Any, ...]) -> Any:
+    kind, content = nesting[:2]
+    if kind == "value":
+        return content
+    if kind == "tensor":
+        return tensors[content]
+    items = [_rebuild(item, tensors) for item in content]
+    if kind == "record":
+        return _held[nesting[2]](*items)
+    return items if kind == "list" else tuple(items)
+
+
+class Variant:
+    """`kernel[grid]` or `kernel.options(...)`, put off until the node runs, since a grid may be symbolic."""
+
+    def __init__(self, kernel: Any, steps: tuple[Any, ...]) -> None:
+        self._kernel = kernel
+        self._steps = steps
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_in_graph(self._kernel, args, kwargs, self._steps)
+
+    def __getitem__(self, grid: Any) -> "Variant":
+        return Variant(self._kernel, (*self._steps, ("__getitem__", (grid,), {})))
+
+    def options(self, **fixed: Any) -> "Variant":
+        return Variant(self._kernel, (*self._steps, ("options", (), fixed)))
+
+
+def _encode(value: Any) -> tuple[Any, ...]:
+    """A value as nested tuples of what a graph can hold."""
+    if value is None or isinstance(value, _GRAPH_VALUES):
+        return "value", value
+    if isinstance(value, DType):
+        return "dtype", value.name
+    if isinstance(value, Array):
+        return "array", value.address, tuple(value.shape), tuple(value.strides), value.dtype.name, value.gpu
+    if isinstance(value, (tuple, list)):
+        return "sequence", _hold_type(type(value)), _encode_each(value)
+    if isinstance(value, dict):
+        return "dict", _encode_each(value.keys()), _encode_each(value.values())
+    if isinstance(value, functools.partial):
+        return "partial", _encode((value.func, value.args, value.keywords))
+    if isinstance(value, types.FunctionType):
+        return "held", _encode_function(value)
+    if isinstance(value, type):
+        return "held", _hold_type(value)
+    if hasattr(value, "_tilewright_token"):
+        return "held", _keep(value._tilewright_token)
+    if names := _field_names(type(value)):
+        return "dataclass", _hold_type(type(value)), _encode_each([getattr(value, name) for name in names])
+    raise TypeError(
+        f"under torch.compile a kernel's arguments are tensors, numbers, strings, dtypes, functions, and tuples, "
+        f"lists, dicts and dataclasses of those, not {type(value).__name__}"
+    )
+
+
+def _encode_each(values: Any) -> tuple[Any, ...]:
+    return tuple([_encode(value) for value in values])
+
+
+def _encode_function(function: Any) -> Any:
+    token, made_here, unguarded = _hold_function(function, function)
+    if unguarded:
+        raise TypeError(
+            f"a function defined under torch.compile refers to {unguarded}, whose changes torch.compile would miss; "
+            "define both outside the compiled code"
+        )
+    # Dynamo guards a function by its code alone, which two closures can share. Reading the token guards that too.
+    return token if made_here else function._tilewright_token
+
+
+@torch.compiler.assume_constant_result
+def _keep(token: str) -> str:
+    _held[token] = by_token[token]
+    return token
+
+
+@torch.compiler.assume_constant_result
+def _hold_type(kind: type) -> str:
+    return _hold(kind)
+
+
+@torch.compiler.assume_constant_result
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
+
+
+@torch.compiler.assume_constant_result
+def _hold_function(function: Any, again: Any) -> tuple[str, bool, str]:
+    """A function that the compiled code defines is made anew for each of the two arguments, which gives it away."""
+    if by_token.get(getattr(function, "_tilewright_token", "")) is not function:
+        function._tilewright_token = new_token(function)
+    made_here = function is not again
+    return _keep(function._tilewright_token), made_here, _unguarded(function, again) if made_here else ""
+
+
+def _unguarded(function: Any, again: Any) -> str:
+    """The name of an outside function with state of its own that a function made in the compiled code refers to."""
+    for first, second in zip(_captured(function), _captured(again), strict=True):
+        if isinstance(first, types.FunctionType):
+            if first is not second and (inner := _unguarded(first, second)):
+                return inner
+            if first is second and _captured(first) and "<locals>" in first.__qualname__:
+                return first.__qualname__
+    return ""
+
+
+def _captured(function: Any) -> list[Any]:
+    defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+    return [*(cell.cell_contents for cell in function.__closure__ or ()), *defaults]
+
+
+def _hold(value: object) -> str:
+    if id(value) not in _tokens:
+        _tokens[id(value)] = _keep(new_token(value))
+    return _tokens[id(value)]
+
+
+@torch.compiler.allow_in_graph
+def _call(token: str, encoded: tuple[Any, ...]) -> Any:
+    tensors: list[Any] = []
+    _latest.nesting = _nesting(dispatch_variant(_held[token], *_decode(encoded)), tensors)
+    return tuple(tensors)
+
+
+@torch.compiler.assume_constant_result
+def _latest_nesting() -> Any:
+    return _latest.nesting
+
+
+def _nesting(result: Any, tensors: list[Any]) -> tuple[Any, ...]:
+    """What `_rebuild` needs to make a result from its tensors, which are appended to `tensors`."""
+    if is_tensor(result):
+        tensors.append(as_tensor(result))
+        return "tensor", len(tensors) - 1
+    if result is None or isinstance(result, bool | int | float | str):
+        return "value", result
+    if isinstance(result, dict) or (opened := trees.members(result)) is None:
+        raise TypeError(f"under torch.compile a launcher cannot return a {type(result).__name__}")
+    items = tuple(_nesting(item, tensors) for item in opened[0])
+    if hasattr(result, "_make") or dataclasses.is_dataclass(result):
+        return "record", items, _hold(type(result))
+    return "list" if isinstance(result, list) else "tuple", items
+
+
+def _decode(encoded: tuple[Any, ...]) -> Any:
+    match encoded:
+        case "value", value:
+            return value
+        case "dtype", name:
+            return DTYPES[name]
+        case "array", address, shape, strides, name, gpu:
+            # The graph sees only its address, and so could not order a write to it.
+            return Array(address, tuple(shape), tuple(strides), DTYPES[name], gpu, None, "torch", readonly=True)
+        case "held", token:
+            return _held[token]
+        case "sequence", kind, items:
+            return getattr(_held[kind], "_make", _held[kind])(map(_decode, items))
+        case "dict", keys, values:
+            return dict(zip(map(_decode, keys), map(_decode, values), strict=True))
+        case "partial", parts:
+            function, args, kwargs = _decode(parts)
+            return functools.partial(function, *args, **kwargs)
+    _, kind, values = encoded
+    return trees.with_fields(_held[kind], _field_names(_held[kind]), [*map(_decode, values)])

@@ -1,0 +1,122 @@
+"""A call on fake tensors as a custom op, `torch.ops.tilewright.<name>`.
+
+An op's schema cannot say what a call's constants are, nor how its tensors nest. So those stay here, in a site, and
+the op takes the site's key and flat lists. A graph with such ops runs only in the process that traced it.
+"""
+
+import functools
+import itertools
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tilewright.pytorch import trees
+from tilewright.pytorch.rehearsal import Output, as_tensor, rehearse
+from tilewright.runtime.interop import is_tensor
+
+_library = torch.library.Library("tilewright", "FRAGMENT")
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Site:
+    """`order` says where each leaf is among the op's lists, joined. `new` has positions among the results."""
+
+    name: str
+    run: Callable[[Sequence[Any]], Any]
+    order: list[int]
+    new: list[int]
+    outputs: list[Output]
+    device: torch.device
+
+
+_sites: dict[str, _Site] = {}
+
+
+def call_as_op(
+    name: str, run: Callable[[Sequence[Any]], Any], leaves: list[Any], shape: Callable[[], Any] | None
+) -> Any:
+    """`run(leaves)`, as an op. `shape` gives the new tensors' shapes, if they are to stay symbolic."""
+    tensors = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    device = max((leaves[at].device for at in tensors), key=lambda each: each.type == "cuda")
+    effects = rehearse(run, name, leaves, device)
+    new = [at for at, result in enumerate(effects.results) if isinstance(result, Output)]
+    outputs = [result for result in effects.results if isinstance(result, Output)]
+    shapes = _shapes(name, outputs, shape, leaves)
+    numbers = [at for at in range(len(leaves)) if at not in tensors]
+    groups = [at for at in tensors if at not in effects.written], effects.written, numbers
+    joined = [*itertools.chain(*groups)]
+    site = _Site(name, run, [joined.index(at) for at in range(len(leaves))], new, outputs, device)
+    with _lock:
+        # Inductor's disk cache takes equal keys for equal ops, so the key says all that the compiled code assumes.
+        key = " ".join([str(len(_sites)), str(device), *(f"{o.dtype}/{o.strides or len(o.shape)}" for o in outputs)])
+        _sites[key] = site
+        op = _op(re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).strip("_"), len(outputs), bool(effects.written))
+    made = op(key, *([leaves[at] for at in group] for group in groups), [*itertools.chain(*shapes)])
+    rest = iter(made if isinstance(made, tuple | list) else [made])
+    return effects.fill([next(rest) if isinstance(each, Output) else leaves[each] for each in effects.results])
+
+
+def _shapes(name: str, outputs: list[Output], shape: Callable[[], Any] | None, leaves: list[Any]) -> list[Any]:
+    if not outputs:
+        return []
+    if shape is None or any(each.strides for each in outputs):
+        # Each `int` is a guard: the graph serves only the extents that were rehearsed.
+        for leaf in leaves:
+            for number in leaf.shape if isinstance(leaf, torch.Tensor) else [leaf]:
+                int(number)
+        return [each.shape for each in outputs]
+    given = shape()
+    shapes = given if isinstance(given, list) else [given] * len(outputs)
+    if [len(each) for each in shapes] != [len(each.shape) for each in outputs]:
+        raise ValueError(f"{name} makes the shapes {[each.shape for each in outputs]}, but its shape= gives {shapes}")
+    return shapes
+
+
+@functools.cache
+def _op(name: str, outputs: int, writes: bool) -> Any:
+    """Ops of one name have an overload for each number of new tensors, with and without writes."""
+    name = name if name[:1].isalpha() else f"kernel_{name}"
+    overload = f"{'writes' if writes else 'pure'}{outputs}"
+    full, returns = f"{name}.{overload}", "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
+    if not hasattr(getattr(torch.ops.tilewright, name, None), overload):
+        written = "Tensor(a!)[]" if writes else "Tensor[]"
+        _library.define(
+            f"{full}(str site, Tensor[] read, {written} written, SymInt[] numbers, SymInt[] extents) -> {returns}",
+            tags=[torch.Tag.pt2_compliant_tag],
+        )
+        _library.impl(full, _run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"tilewright::{full}", _fake, lib=_library)
+    return getattr(getattr(torch.ops.tilewright, name), overload)
+
+
+def _site(key: str) -> _Site:
+    if key not in _sites:
+        raise RuntimeError("this graph calls Tilewright kernels, so it runs only in the process that traced it")
+    return _sites[key]
+
+
+def _run(key: str, read: list[Any], written: list[Any], numbers: list[int], extents: list[int]) -> Any:
+    site, given = _site(key), [*read, *written, *numbers]
+    result = site.run([given[at] for at in site.order])
+    if not site.new:
+        return None
+    results = [result] if type(result) is torch.Tensor else trees.split(result, is_tensor)[0]
+    made = [as_tensor(results[at]) for at in site.new]
+    if [extent for tensor in made for extent in tensor.shape] != extents:
+        shapes = [tuple(tensor.shape) for tensor in made]
+        raise ValueError(f"{site.name} made the shapes {shapes}, but its shape= promised the extents {extents}")
+    return made[0] if len(made) == 1 else tuple(made)
+
+
+def _fake(key: str, read: list[Any], written: list[Any], numbers: list[Any], extents: list[Any]) -> Any:
+    site, rest = _site(key), iter(extents)
+    made = []
+    for output in site.outputs:
+        tensor = torch.empty([next(rest) for _ in output.shape], dtype=output.dtype, device=site.device)
+        made.append(tensor.new_empty_strided(tensor.shape, output.strides) if output.strides else tensor)
+    return made[0] if len(made) == 1 else tuple(made) or None

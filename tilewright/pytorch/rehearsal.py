@@ -1,0 +1,111 @@
+"""Runs a host function on stand-ins and without its launches, to see what it would write and return."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tilewright.pytorch import trees
+from tilewright.runtime.array import Array, byte_range
+from tilewright.runtime.devices import Rehearsal, place_of, simulation
+from tilewright.runtime.gpu import gpu_at
+from tilewright.runtime.interop import as_array, is_tensor
+
+# For an extent that depends on data, and so has no example.
+_SOME_EXTENT = 64
+
+
+class Output(NamedTuple):
+    """A new tensor. It is contiguous unless it has `strides`."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    strides: tuple[int, ...] | None = None
+
+
+def as_tensor(value: Any) -> torch.Tensor:
+    """A result as PyTorch's. One that views a tensor of PyTorch's shares its storage, which CUDA graphs track."""
+    if isinstance(value, torch.Tensor):
+        return value
+    owner = getattr(value, "_owner", None)
+    if isinstance(owner, torch.Tensor) and as_array(owner).dtype == value.dtype:
+        offset = owner.storage_offset() + (value.address - owner.data_ptr()) // value.dtype.itemsize
+        return owner.as_strided(value.shape, value.strides, offset)
+    return torch.from_dlpack(value)
+
+
+@dataclass(frozen=True)
+class Effects:
+    """`written` has positions among the leaves. A result is a leaf's position, or a new tensor; `fill` nests them."""
+
+    written: list[int]
+    results: list[int | Output]
+    fill: trees.Fill
+
+
+def rehearse(run: Callable[[Sequence[Any]], Any], name: str, leaves: Sequence[Any], device: torch.device) -> Effects:
+    """`run` takes the leaves, which are tensors and integers, and may be fake or symbolic."""
+    place = simulation.get() or (gpu_at(device.index) if device.type == "cuda" else place_of())
+    examples = [_describe(leaf) if isinstance(leaf, torch.Tensor) else _example(leaf) for leaf in leaves]
+    # PyTorch's fake and tracing modes belong to a thread, so a new one is free of them all.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(_rehearse, run, name, examples, Rehearsal(place.target, sms=place.sms)).result()
+
+
+class _Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: torch.dtype
+
+
+def _example(number: Any, otherwise: int = _SOME_EXTENT) -> int:
+    """The value that a symbolic integer has in the call being compiled. Asking this way adds no guard."""
+    hint = number.node.hint if isinstance(number, torch.SymInt) else number
+    return otherwise if hint is None else int(hint)
+
+
+def _describe(tensor: torch.Tensor) -> _Layout:
+    shape, strides = tuple(map(_example, tensor.shape)), tuple(_example(stride, -1) for stride in tensor.stride())
+    if -1 in strides:
+        strides = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return _Layout(shape, strides, _example(tensor.storage_offset(), 0) % 16, tensor.dtype)
+
+
+def _stand_in(layout: _Layout) -> torch.Tensor:
+    """A tensor of zeros on the host. Its pages are never touched, so it takes no memory."""
+    reach = sum(max(extent - 1, 0) * stride for extent, stride in zip(layout.shape, layout.strides, strict=True))
+    storage = torch.from_numpy(np.zeros((layout.offset + reach + 1) * layout.dtype.itemsize, np.uint8))
+    return storage.view(layout.dtype).as_strided(layout.shape, layout.strides, layout.offset)
+
+
+def _rehearse(run: Callable[[Sequence[Any]], Any], name: str, examples: list[Any], stage: Rehearsal) -> Effects:
+    simulation.set(stage)
+    leaves = [_stand_in(each) if isinstance(each, _Layout) else each for each in examples]
+    returned, fill = trees.split(run(leaves), is_tensor)
+    arrays = {at: as_array(leaf) for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
+    positions = {id(leaves[at]): at for at in arrays}
+    results: list[int | Output] = []
+    taken = list(arrays.values())
+    for value in returned:
+        if id(value) in positions:
+            results.append(positions[id(value)])
+            continue
+        array, tensor = as_array(value), as_tensor(value)
+        if any(_meet(array, other) for other in taken) or tensor.storage_offset():
+            raise TypeError(
+                f"under torch.compile {name} must return its arguments, or new tensors that share no memory and begin "
+                "where their allocations do; take other views outside it"
+            )
+        taken.append(array)
+        results.append(Output(array.shape, tensor.dtype, None if tensor.is_contiguous() else tensor.stride()))
+    written = [at for at, array in arrays.items() if any(_meet(array, other) for other in stage.written)]
+    return Effects(written, results, fill)
+
+
+def _meet(first: Array, second: Array) -> bool:
+    (low, high), (start, end) = byte_range(first), byte_range(second)
+    return max(low, start) < min(high, end)

@@ -1,0 +1,55 @@
+"""A call's nested arguments, or its results, as a flat list of leaves and a way to put new ones in their places."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.runtime.array import Array
+
+Fill = Callable[[Sequence[Any]], Any]
+
+
+def members(value: Any) -> tuple[list[Any], Callable[[list[Any]], Any]] | None:
+    """What a tuple, list, dict, dataclass or `Array` holds, and how to make another like it. None for anything else."""
+    kind = type(value)
+    if isinstance(value, tuple | list):
+        return list(value), getattr(kind, "_make", list if isinstance(value, list) else tuple)
+    if kind is dict:
+        keys = list(value)
+        return list(value.values()), lambda items: dict(zip(keys, items, strict=True))
+    if kind is Array:
+        rest = value.dtype, value.gpu, value._owner, value._library, value.readonly
+        return [value.address, value.shape, value.strides], lambda items: Array(items[0], items[1], items[2], *rest)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(value)]
+        return [getattr(value, name) for name in names], lambda items: with_fields(kind, names, items)
+    return None
+
+
+def with_fields(kind: type, names: Sequence[str], values: Sequence[Any]) -> Any:
+    """A dataclass made without its `__init__`, whose checks may need real tensors."""
+    made: Any = object.__new__(kind)
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(made, name, value)
+    return made
+
+
+def split(value: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Fill]:
+    """The leaves of a value, each object once, and a function that rebuilds it around others. It holds no leaf."""
+    found: dict[int, tuple[int, Any]] = {}
+    fill = _filler(value, is_leaf, found)
+    return [leaf for _, leaf in found.values()], fill or (lambda leaves: value)
+
+
+def _filler(value: Any, is_leaf: Callable[[Any], bool], found: dict[int, tuple[int, Any]]) -> Fill | None:
+    if is_leaf(value):
+        position = found.setdefault(id(value), (len(found), value))[0]
+        return lambda leaves: leaves[position]
+    if (opened := members(value)) is None:
+        return None
+    items, make = opened
+    fills = [_filler(item, is_leaf, found) for item in items]
+    if not any(fills):
+        return None
+    parts = [(fill, None if fill else item) for fill, item in zip(fills, items, strict=True)]
+    return lambda leaves: make([fill(leaves) if fill else item for fill, item in parts])
