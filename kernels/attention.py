@@ -10,6 +10,12 @@ _LARGEST_HEAD = 256
 # Finite, so that a row which has seen only masked scores subtracts no infinity from another.
 _LOWEST = -3e38
 
+# By the largest head size: the keys that go with each number of queries in a tile, as many as the registers hold.
+_HOPPER_TILES = {64: {192: 128, 128: 128, 64: 128}, 128: {192: 96, 128: 128, 64: 128}, 256: {128: 64, 64: 64}}
+_BLACKWELL_TILES = {128: {128: 128, 64: 128}, 256: {128: 64, 64: 64}}
+# Each warpgroup of 64 queries hides the softmax of the others, so a tile takes about as long as this many more would.
+_IDLE_ROWS = 64
+
 # For each query: the largest exponent so far, the sum of the weights relative to it, and the weighted sum of values.
 _State = tuple[tw.Tile, tw.Tile, tw.Tile]
 
@@ -35,7 +41,7 @@ def attention_kernel(
         number = _from_both_ends(turn, count, sms) if causal else turn
         b, h, m = number // blocks // heads, number // blocks % heads, tw.maximum(number % blocks, 0) * BM
         key_head = h // (heads // k.shape[1])
-        query = q[b, h].load((m, 0), (BM, D))
+        query = q[b, h].load((m, 0), (BM, D), unpadded=0)
 
         def attend(n: tw.Tile, state: _State, limit: tw.Tile | None) -> _State:
             top, total, acc = state
@@ -135,5 +141,14 @@ def _schedule(
     dim, value_dim = (max(tw.cdiv(each.shape[3], 64), 1) * 64 for each in (q, v))
     if q.dtype == tw.float32:
         return (32, 32, dim, value_dim), {}
-    rows = 128 if q.shape[2] > 64 else 64
-    return (rows, 128 if max(dim, value_dim) <= 128 else 64, dim, value_dim), {}
+    size = max(dim, value_dim)
+    tiles = _BLACKWELL_TILES if device.has_tmem else _HOPPER_TILES
+    choices = next(choices for most, choices in tiles.items() if size <= most)
+    heads, queries = q.shape[0] * q.shape[1], q.shape[2]
+
+    def cost(rows: int) -> int:
+        waves: int = tw.cdiv(heads * tw.cdiv(queries, rows), device.sms)
+        return waves * (rows + _IDLE_ROWS)
+
+    rows = min(choices, key=cost)
+    return (rows, choices[rows], dim, value_dim), {}

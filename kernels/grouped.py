@@ -8,6 +8,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import epilogues, grouped_schedule
 from tilewright.kernels.epilogues import Epilogue, Shape
+from tilewright.kernels.grouped_schedule import Schedule
 from tilewright.kernels.matmul import _operands, accumulator_dtype, product_dtype
 
 # Extras are indexed as (group, row, column), whichever way the groups run.
@@ -19,17 +20,16 @@ def tile_products(
     rights: Sequence[tw.Tensor],
     corner: tuple[tw.Tile, tw.Tile],
     depth: tw.Tile,
-    tile: tuple[int, int, int],
-    promote: bool,
+    schedule: Schedule,
     tf32: bool,
-    transposed: bool = False,
 ) -> list[tw.Tile]:
     """In a kernel: the tile at `corner` of `left @ right`, for each right operand."""
-    (m, n), (BM, BN, BK) = corner, tile
+    (m, n), (BM, BN, BK) = corner, schedule.tile
+    transposed, promote = schedule.transposed, schedule.promote
     sums = [tw.zeros((BN, BM) if transposed else (BM, BN), accumulator_dtype(left.dtype)) for _ in rights]
     for k in range(0, depth, BK):
-        x = left.load((m, k), (BM, BK))
-        ys = [right.load((k, n), (BK, BN)) for right in rights]
+        x = left.load((m, k), (BM, BK), unpadded=0)
+        ys = [right.load((k, n), (BK, BN), unpadded=1, once=schedule.once) for right in rights]
         pairs = zip([(y.T, x.T) if transposed else (x, y) for y in ys], sums, strict=True)
         sums = [acc + tw.dot(*pair) if promote else tw.dot(*pair, acc, tf32=tf32) for pair, acc in pairs]
     return [acc.T if transposed else acc for acc in sums]
@@ -44,17 +44,15 @@ def grouped_rows_kernel(
     out: tuple[tw.Tensor, ...],
     epilogue: Epilogue | None,
     extra_axes: tw.constexpr,
-    tile: tw.constexpr,
-    promote: tw.constexpr,
+    schedule: tw.constexpr,
     tf32: tw.constexpr,
-    transposed: tw.constexpr,
 ) -> None:
     # The rows after the last end are one more group, with no depth.
     groups = tw.segments(ends, a.shape[0], rest=True)
-    for g, m, n in tw.tiles(lambda g: (g.size, out[0].shape[1]), tile[:2], groups=groups):
+    for g, m, n in tw.tiles(lambda g: (g.size, out[0].shape[1]), schedule.tile[:2], groups=groups):
         rows, is_listed = slice(g.start, g.stop), g.number < ends.shape[0]
         rights, depth = [each[g.number] for each in b], a.shape[1] if is_listed else 0
-        sums = tile_products(a[rows], rights, (m, n), depth, tile, promote, tf32, transposed)
+        sums = tile_products(a[rows], rights, (m, n), depth, schedule, tf32)
         own = [_rows_of(each, axes, rows) for each, axes in zip(extra, extra_axes, strict=True)]
         results = epilogues.apply_epilogue(epilogue, sums, own, extra_axes, (g.number, m, n))
         for output, result in zip(out, results, strict=True):
@@ -74,14 +72,12 @@ def grouped_depth_kernel(
     out: tuple[tw.Tensor, ...],
     epilogue: Epilogue | None,
     extra_axes: tw.constexpr,
-    tile: tw.constexpr,
-    promote: tw.constexpr,
+    schedule: tw.constexpr,
     tf32: tw.constexpr,
-    transposed: tw.constexpr,
 ) -> None:
-    for g, m, n in tw.tiles(lambda g: out[0].shape[1:], tile[:2], groups=tw.segments(ends, a.shape[1])):
+    for g, m, n in tw.tiles(lambda g: out[0].shape[1:], schedule.tile[:2], groups=tw.segments(ends, a.shape[1])):
         rights = [each[g.start : g.stop] for each in b]
-        sums = tile_products(a[:, g.start : g.stop], rights, (m, n), g.size, tile, promote, tf32, transposed)
+        sums = tile_products(a[:, g.start : g.stop], rights, (m, n), g.size, schedule, tf32)
         results = epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, (g.number, m, n))
         for output, result in zip(out, results, strict=True):
             output[g.number].store((m, n), result)
@@ -125,10 +121,8 @@ def grouped_matmul(
 
     written = {view.address: view.ndim for view in outs}
     narrowed = [epilogues.without_repeats(each, written.get(getattr(each, "address", -1), 0)) for each in extras]
-    count = max(whole[0], 1)
-    average = (tw.cdiv(m, count), n, k) if along_rows else (m, n, tw.cdiv(k, count))
-    schedule = grouped_schedule.choose(count, *average, left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
-    (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(**schedule.options)(
+    schedule = grouped_schedule.choose(*whole, along_rows, left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
+    (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(cluster=schedule.cluster, dependent=True)(
         left,
         tuple(rights.values()),
         cuts,
@@ -136,10 +130,8 @@ def grouped_matmul(
         tuple(outs),
         epilogue,
         extra_axes=tuple(axes for _, axes in narrowed),
-        tile=schedule.tile,
-        promote=schedule.promote,
+        schedule=schedule,
         tf32=bool(tf32),
-        transposed=schedule.transposed,
     )
     return result
 

@@ -1,23 +1,23 @@
 """A list of products, each with its own M, N and K, in one launch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.kernels import grouped_schedule, ragged_nested
 from tilewright.kernels.grouped import grouped_matmul, tile_products
-from tilewright.kernels.matmul import _operands, product_dtype
-from tilewright.kernels.ragged_nested import Matrices, Shapes, is_nested, ragged_axis
+from tilewright.kernels.matmul import product_dtype
+from tilewright.kernels.ragged_nested import Parts, Table, is_nested, ragged_axis
 
 
 @tw.jit
 def ragged_matmul_kernel(
-    lefts: Any, rights: Any, out: Any, groups: tw.Tile, tile: tw.constexpr, promote: tw.constexpr, tf32: tw.constexpr
+    lefts: Any, rights: Any, out: Any, groups: tw.Tile, schedule: tw.constexpr, tf32: tw.constexpr
 ) -> None:
-    for g, m, n in tw.tiles(lambda g: out[g].shape, tile[:2], groups=groups):
+    for g, m, n in tw.tiles(lambda g: out[g].shape, schedule.tile[:2], groups=groups):
         left = lefts[g]
-        (product,) = tile_products(left, [rights[g]], (m, n), left.shape[1], tile, promote, tf32)
+        (product,) = tile_products(left, [rights[g]], (m, n), left.shape[1], schedule, tf32)
         out[g].store((m, n), product)
 
 
@@ -32,8 +32,18 @@ def ragged_matmul(lefts: Any, rights: Any, *, out: Any = None, out_dtype: Any = 
     """
     if ragged_axis(lefts) == 1 and lefts._lengths is None and _is_plain(rights) and out is None:
         return _jagged_times_plain(lefts, rights, out_dtype, tf32)
-    multiply = _multiply if any(map(is_nested, (lefts, rights, out))) else _replayed
-    return multiply(lefts, rights, out, out_dtype, bool(tf32))
+    a, b, c = _opened(lefts, "lefts"), _opened(rights, "rights"), _opened(out, "out")
+    nested = a if is_nested(lefts) else b if _is_plain(lefts) else None
+    if out is None and isinstance(nested, Parts):
+        shapes = _product_shapes(_matrices(a, "lefts"), _matrices(b, "rights"))
+        dtype = product_dtype(tw.as_dtype(nested.storage.dtype)) if out_dtype is None else tw.as_dtype(out_dtype)
+        out, c = ragged_nested.new_result(lefts, a, shapes, dtype, nested.storage)
+    products = _multiply(a, b, c, out_dtype, bool(tf32))
+    return products if out is None else out
+
+
+def _opened(given: Any, name: str) -> Any:
+    return ragged_nested.parts_of(given, name) if is_nested(given) else given
 
 
 def _is_plain(value: object) -> bool:
@@ -48,85 +58,87 @@ def _jagged_times_plain(lefts: Any, rights: Any, out_dtype: Any, tf32: bool) -> 
     return ragged_nested.jagged_like(lefts, grouped_matmul(values, rights, ends, out_dtype=out_dtype, tf32=tf32))
 
 
-def _multiply(lefts: Any, rights: Any, out: Any, out_dtype: Any, tf32: bool) -> Any:
-    a, b = _matrices(lefts, "lefts"), _matrices(rights, "rights")
-    if len(a.shapes) != len(b.shapes):
-        raise ValueError(f"lefts has {len(a.shapes)} matrices, but rights has {len(b.shapes)}")
-    for g in np.flatnonzero(a.shapes[:, 1] != b.shapes[:, 0])[:1]:
-        operands = f"lefts[{g}] has the shape {_shape(a, g)} and rights[{g}] has {_shape(b, g)}"
-        raise ValueError(f"{operands}: the inner extents, {a.shapes[g, 1]} and {b.shapes[g, 0]}, differ")
-    shapes = a.shapes.copy()
-    shapes[:, 1] = b.shapes[:, 1]
-    wanted = None if out_dtype is None else tw.as_dtype(out_dtype)
-    if a.like is not None and b.like is not None:
-        _operands(a.like, b.like)
-    if out is not None:
-        c = _checked_output(out, shapes, wanted, a, b)
-    elif a.like is None or not len(shapes):
-        return []
-    else:
-        out, c = _new_output(lefts, rights, shapes, wanted or product_dtype(a.like.dtype), a.like, b.like)
-    if a.like is not None and len(shapes):
-        m, n, k = (tw.cdiv(int(extents.sum()), len(shapes)) for extents in (*shapes.T, a.shapes[:, 1]))
-        schedule = grouped_schedule.for_lists(len(shapes), m, n, k, a.like.dtype, tf32, tw.device_of(a.like))
-        ragged_matmul_kernel(a.listed, b.listed, c.listed, len(shapes), schedule.tile, schedule.promote, tf32)
-    return out
+class _Matrices(NamedTuple):
+    """`members` has the views of a list, or the one tensor that holds all; `shapes` is (G, 2)."""
+
+    given: Any
+    name: str
+    members: list[tw.Array]
+    shapes: Table
+
+    def shape(self, g: int) -> tuple[int, ...]:
+        return tuple(self.shapes[g].tolist())
+
+    def for_kernel(self) -> Any:
+        if isinstance(self.given, Parts):
+            return self.given.packed(self.name)
+        return self.members if isinstance(self.given, list | tuple) else self.members[0]
 
 
-_replayed = tw.launcher(_multiply)
-
-
-def _shape(matrices: Matrices, g: int) -> tuple[int, ...]:
-    return tuple(matrices.shapes[g].tolist())
-
-
-def _matrices(given: Any, name: str) -> Matrices:
-    if is_nested(given):
-        return ragged_nested.unpack(given, name)
+def _matrices(given: Any, name: str) -> _Matrices:
+    if isinstance(given, Parts):
+        return _Matrices(given, name, [tw.as_array(given.storage, name)], ragged_nested.pairs(given.shapes))
     if _is_plain(given):
         batch = tw.as_array(given, name)
         if batch.ndim != 3:
             raise ValueError(f"{name} has the shape {batch.shape}, but must be a list of matrices, or have three axes")
-        return Matrices(batch, np.full((batch.shape[0], 2), batch.shape[1:], np.int64), batch)
+        return _Matrices(given, name, [batch], np.full((batch.shape[0], 2), batch.shape[1:], np.int64))
     views = [tw.as_array(matrix, f"{name}[{g}]") for g, matrix in enumerate(given)]
     for g, view in enumerate(views):
         if view.ndim != 2:
             raise ValueError(f"{name}[{g}] has the shape {view.shape}, but must be a matrix")
         if view.dtype != views[0].dtype:
             raise TypeError(f"{name}[0] is {views[0].dtype} but {name}[{g}] is {view.dtype}; convert one of them")
-    shapes = np.array([view.shape for view in views], np.int64).reshape(-1, 2)
-    return Matrices(views, shapes, views[0] if views else None)
+    return _Matrices(given, name, views, np.array([view.shape for view in views], np.int64).reshape(-1, 2))
 
 
-def _checked_output(out: Any, shapes: Shapes, dtype: tw.DType | None, a: Matrices, b: Matrices) -> Matrices:
-    c = _matrices(out, "out")
+def _product_shapes(a: _Matrices, b: _Matrices) -> Table:
+    if len(a.shapes) != len(b.shapes):
+        raise ValueError(f"lefts has {len(a.shapes)} matrices, but rights has {len(b.shapes)}")
+    for g in (a.shapes[:, 1] != b.shapes[:, 0]).nonzero()[0][:1]:
+        operands = f"lefts[{g}] has the shape {a.shape(g)} and rights[{g}] has {b.shape(g)}"
+        raise ValueError(f"{operands}: the inner extents, {a.shapes[g, 1]} and {b.shapes[g, 0]}, differ")
+    shapes = a.shapes.copy()
+    shapes[:, 1] = b.shapes[:, 1]
+    return shapes
+
+
+@tw.launcher
+def _multiply(lefts: Any, rights: Any, out: Any, out_dtype: Any, tf32: bool) -> Any:
+    """Returns the products if there is no `out`."""
+    a, b = _matrices(lefts, "lefts"), _matrices(rights, "rights")
+    shapes, wanted = _product_shapes(a, b), None if out_dtype is None else tw.as_dtype(out_dtype)
+    if out is not None:
+        _check_output(c := _matrices(out, "out"), shapes, wanted, a, b)
+    if not len(shapes):
+        return []
+    left, products = a.members[0], []
+    _check_dtypes(left.dtype, b.members[0].dtype)
+    if out is None:
+        products = [tw.empty(shape, wanted or product_dtype(left.dtype), like=left) for shape in shapes.tolist()]
+    m, n = (tw.cdiv(total, len(shapes)) for total in shapes.sum(0).tolist())
+    schedule = grouped_schedule.for_lists(m, n, left.dtype, tf32, tw.device_of(left))
+    listed = a.for_kernel(), b.for_kernel(), products or c.for_kernel()
+    ragged_matmul_kernel(*listed, len(shapes), schedule, tf32)
+    return products
+
+
+def _check_dtypes(left: tw.DType, right: tw.DType) -> None:
+    if left.kind == "bool" or (left.bits == 64 and not left.is_float):
+        raise TypeError(f"lefts is {left}, and ragged_matmul takes floats, and integers of up to 32 bits")
+    if left != right and not all(dtype.is_float and dtype.bits == 8 for dtype in (left, right)):
+        raise TypeError(f"lefts is {left} but rights is {right}; convert one of them")
+
+
+def _check_output(c: _Matrices, shapes: Table, dtype: tw.DType | None, *operands: _Matrices) -> None:
     if len(c.shapes) != len(shapes):
         raise ValueError(f"out has {len(c.shapes)} matrices, but there are {len(shapes)} products")
-    for g in np.flatnonzero((c.shapes != shapes).any(1))[:1]:
-        raise ValueError(f"out[{g}] has the shape {_shape(c, g)}, but its product's is {tuple(shapes[g].tolist())}")
-    if c.like is not None and dtype not in (None, c.like.dtype):
-        raise TypeError(f"out is {c.like.dtype}, but out_dtype is {dtype}")
+    for g in (c.shapes != shapes).any(1).nonzero()[0][:1]:
+        raise ValueError(f"out[{g}] has the shape {c.shape(g)}, but its product's is {tuple(shapes[g].tolist())}")
+    if c.members and dtype not in (None, c.members[0].dtype):
+        raise TypeError(f"out is {c.members[0].dtype}, but out_dtype is {dtype}")
     # A launch refuses every overlap but this one: that of exactly the same views.
-    for name, operand in (("lefts", a), ("rights", b)):
-        if _starts(c) & _starts(operand):
-            raise ValueError(f"out overlaps {name}")
-    return c
-
-
-def _starts(matrices: Matrices) -> set[tuple[int, int | None]]:
-    views = matrices.listed if isinstance(matrices.listed, list) else [matrices.like]
-    return {(view.address, view.gpu) for view in views if view.size}
-
-
-def _new_output(
-    lefts: Any, rights: Any, shapes: Shapes, dtype: tw.DType, left: tw.Array, right: Any
-) -> tuple[Any, Matrices]:
-    if not is_nested(lefts) and not (_is_plain(lefts) and is_nested(rights)):
-        products = [tw.empty(shape, dtype, like=left) for shape in shapes.tolist()]
-        return products, Matrices(products, shapes, left)
-    if (axis := ragged_axis(lefts)) and (shapes[:, 1] == shapes[0, 1]).all():
-        if axis == 1:
-            return ragged_nested.new_like_rows(lefts, shapes, dtype)
-        batch = tw.empty((len(shapes), *shapes[0].tolist()), dtype, like=left)
-        return batch, Matrices(batch, shapes, left)
-    return ragged_nested.new_strided(shapes, dtype, left if is_nested(lefts) else right)
+    written = {(view.address, view.gpu) for view in c.members if view.size}
+    for operand in operands:
+        if any(view.size and (view.address, view.gpu) in written for view in operand.members):
+            raise ValueError(f"out overlaps {operand.name}")

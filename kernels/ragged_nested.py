@@ -4,23 +4,40 @@ PyTorch has no public way to read a strided one's tables, and its public accesso
 dispatcher, at a cost of several launches each. So this file uses their underscored attributes.
 """
 
+import functools
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 import tilewright as tw
 
-Shapes: TypeAlias = NDArray[np.int64]
+Table: TypeAlias = NDArray[np.int64]
+
+_LARGEST_MODEL = 1 << 23
 
 
-class Matrices(NamedTuple):
-    """`listed` is what a kernel indexes by group, `shapes` is (G, 2), and `like` is a plain tensor of their kind."""
+@dataclass(frozen=True)
+class Parts:
+    """Matrices in a plain vector. The tables are bytes of int64, so a launcher replays a call that repeats them."""
 
-    listed: Any
-    shapes: Shapes
-    like: tw.Array | None
+    storage: Any
+    offsets: bytes
+    shapes: bytes
+    strides: bytes
+
+    def packed(self, name: str) -> tw.Packed:
+        storage, offsets = tw.as_array(self.storage, name), np.frombuffer(self.offsets, np.int64)
+        try:
+            return tw.Packed(storage, offsets, pairs(self.shapes), pairs(self.strides))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+
+
+def pairs(table: bytes) -> Table:
+    return np.frombuffer(table, np.int64).reshape(-1, 2)
 
 
 def is_nested(value: object) -> bool:
@@ -35,8 +52,7 @@ def ragged_axis(value: Any) -> int | None:
 
 def storage_of(nested: Any, name: str) -> Any:
     """The plain tensor behind a nested batch of matrices."""
-    torch = sys.modules["torch"]
-    if nested.requires_grad and torch.is_grad_enabled():
+    if nested.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(f"{name} requires a gradient, and this kernel has none; call it under torch.no_grad()")
     storage = nested._values if ragged_axis(nested) else nested.values()
     if (rank := storage.ndim if ragged_axis(nested) else nested.dim() - 1) != 2:
@@ -44,33 +60,25 @@ def storage_of(nested: Any, name: str) -> Any:
     return storage
 
 
-def unpack(nested: Any, name: str) -> Matrices:
+def parts_of(nested: Any, name: str) -> Parts | list[Any]:
     """A jagged tensor's offsets are on the device, so reading them waits for it."""
-    storage, axis = storage_of(nested, name), ragged_axis(nested)
-    if axis is None:
-        if not len(nested._nested_tensor_size().shape):
-            return Matrices([], np.empty((0, 2), np.int64), None)
-        shapes, strides = nested._nested_tensor_size().numpy(), nested._nested_tensor_strides().numpy()
-        return _packed(storage, nested._nested_tensor_storage_offsets().numpy(), shapes, strides, name)
-    bounds = nested._offsets.cpu().numpy().astype(np.int64)
+    if (axis := ragged_axis(nested)) is None:
+        if not nested.size(0):
+            return []
+        tables = nested._nested_tensor_storage_offsets(), nested._nested_tensor_size(), nested._nested_tensor_strides()
+        return Parts(storage_of(nested, name), *[table.numpy().tobytes() for table in tables])
+    values, bounds = storage_of(nested, name), nested._offsets.cpu().numpy().astype(np.int64)
     lengths = bounds[1:] - bounds[:-1] if nested._lengths is None else nested._lengths.cpu().numpy()
-    return _jagged_parts(storage, axis - 1, bounds[:-1], lengths, name)
+    return _jagged_parts(values, axis - 1, bounds[:-1], lengths) if len(lengths) else []
 
 
-def _jagged_parts(values: Any, axis: int, starts: Shapes, lengths: Shapes, name: str) -> Matrices:
-    shapes, strides = np.empty((2, len(starts), 2), np.int64)
-    shapes[:], strides[:], shapes[:, axis] = values.shape, values.stride(), lengths
-    span = 1 + sum((extent - 1) * stride for extent, stride in zip(values.shape, values.stride(), strict=True))
-    flat = values.as_strided((span if values.numel() else 0,), (1,))
-    return _packed(flat, starts * values.stride(axis), shapes, strides, name)
-
-
-def _packed(storage: Any, offsets: Shapes, shapes: Shapes, strides: Shapes, name: str) -> Matrices:
-    view = tw.as_array(storage, name)
-    try:
-        return Matrices(tw.Packed(view, offsets, shapes, strides) if len(shapes) else [], shapes, view)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+def _jagged_parts(values: Any, axis: int, starts: Table, lengths: Table) -> Parts:
+    (rows, columns), steps = values.shape, values.stride()
+    shapes = np.full((len(starts), 2), (columns, rows)[axis], np.int64)
+    shapes[:, axis] = lengths
+    span = 1 + (rows - 1) * steps[0] + (columns - 1) * steps[1] if rows and columns else 0
+    strides = np.array(steps, np.int64).tobytes() * len(starts)
+    return Parts(values.as_strided((span,), (1,)), (starts * steps[axis]).tobytes(), shapes.tobytes(), strides)
 
 
 def jagged_like(nested: Any, values: Any) -> Any:
@@ -78,18 +86,49 @@ def jagged_like(nested: Any, values: Any) -> Any:
     return type(nested)(values, nested._offsets, lengths=nested._lengths, _metadata_cache=nested._metadata_cache)
 
 
-def new_like_rows(nested: Any, shapes: Shapes, dtype: tw.DType) -> tuple[Any, Matrices]:
-    """A new jagged tensor with the rows of `nested`, and the columns that all of `shapes` have."""
-    values = tw.empty((nested._values.shape[0], int(shapes[0, 1])), dtype, like=nested._values)
-    starts = nested._offsets.cpu().numpy()[:-1].astype(np.int64)
-    return jagged_like(nested, values), _jagged_parts(values, 0, starts, shapes[:, 0], "out")
-
-
-def new_strided(shapes: Shapes, dtype: tw.DType, like: tw.Array) -> tuple[Any, Matrices]:
-    """A new, contiguous nested tensor in the strided layout."""
+def new_result(lefts: Any, a: Any, shapes: Table, dtype: tw.DType, like: Any) -> tuple[Any, Any]:
+    """A tensor for products of these shapes, and its parts. `a` holds those of `lefts`."""
     torch = sys.modules["torch"]
-    sizes, strides = shapes[:, 0] * shapes[:, 1], np.ones_like(shapes)
-    stops, strides[:, 0] = sizes.cumsum(), shapes[:, 1]
-    storage, offsets = tw.empty(int(stops[-1]), dtype, like=like), stops - sizes
-    nested = torch._nested_view_from_buffer(storage, *map(torch.from_numpy, (shapes, strides, offsets)))
-    return nested, _packed(storage, offsets, shapes, strides, "out")
+    element, axis = getattr(torch, dtype.name), ragged_axis(lefts)
+    if not axis or (shapes[:, 1] != shapes[0, 1]).any():
+        return _new_strided(shapes, element, like.device)
+    if axis == 2:
+        result = like.new_empty((len(shapes), *shapes[0].tolist()), dtype=element)
+        return result, result
+    values = like.new_empty((len(lefts._values), int(shapes[0, 1])), dtype=element)
+    if step := lefts._values.stride(0):
+        starts = np.frombuffer(a.offsets, np.int64) // step
+    else:
+        starts = lefts._offsets.cpu().numpy()[:-1].astype(np.int64)
+    return jagged_like(lefts, values), _jagged_parts(values, 0, starts, shapes[:, 0])
+
+
+def _new_strided(shapes: Table, dtype: Any, device: Any) -> tuple[Any, Parts]:
+    torch, key = sys.modules["torch"], shapes.tobytes()
+    total, offsets, strides = _contiguous(key)
+    if total <= _LARGEST_MODEL:
+        result = torch.empty_like(_model(key, dtype), device=device)
+    else:
+        result = _nested_view(torch.empty(total, dtype=dtype, device=device), key)
+    return result, Parts(result.values(), offsets, key, strides)
+
+
+@functools.lru_cache(16)
+def _contiguous(shapes: bytes) -> tuple[int, bytes, bytes]:
+    """The number of elements, the offsets and the strides of row-major matrices that follow each other."""
+    extents = pairs(shapes)
+    sizes, strides = extents[:, 0] * extents[:, 1], np.ones_like(extents)
+    stops, strides[:, 0] = sizes.cumsum(), extents[:, 1]
+    return int(stops[-1]), (stops - sizes).tobytes(), strides.tobytes()
+
+
+@functools.lru_cache(16)
+def _model(shapes: bytes, dtype: Any) -> Any:
+    """A nested tensor over untouched host memory. PyTorch checks a new one part by part, but not its `empty_like`."""
+    return _nested_view(sys.modules["torch"].empty(_contiguous(shapes)[0], dtype=dtype, device="cpu"), shapes)
+
+
+def _nested_view(storage: Any, shapes: bytes) -> Any:
+    torch, (_, offsets, strides) = sys.modules["torch"], _contiguous(shapes)
+    tables = pairs(shapes), pairs(strides), np.frombuffer(offsets, np.int64)
+    return torch._nested_view_from_buffer(storage, *(torch.from_numpy(table.copy()) for table in tables))

@@ -87,6 +87,7 @@ class GpuLaunch:
                 for tensor, member in enumerate(value, first_tensor[position]):
                     self._table_pointers.append((len(self._tables), tensor))
                     self._tables.extend([0, *member.shape, *passed_strides(member, arguments[position])])
+        self.table_words = len(self._tables)
         # Hosts are little-endian, so a narrower parameter is the start of its word.
         self._numbers = array.array("q", numbers)
         start = self._numbers.buffer_info()[0]

@@ -11,6 +11,8 @@ from bench.suites.grouped import product_by_loop, random_ends
 from tilewright import kernels
 
 PRODUCTS = 256
+# The most that `bench.method` times a contender.
+ROUNDS = 200
 
 
 def flattened(result: Any) -> Any:
@@ -42,6 +44,23 @@ def contest(left_kind: str, right_kind: str) -> Contest:
     )
 
 
+def new_sizes() -> Contest:
+    """Each call has the same matrices in an order that no cache has kept, as batches of real text would."""
+    random = np.random.default_rng(0)
+    lefts = [randn(rows, 64, dtype=torch.float16) for rows in random.integers(8, 73, PRODUCTS)]
+    right = randn(64, 64, dtype=torch.float16)
+    orders = [range(PRODUCTS), *(random.permutation(PRODUCTS) for _ in range(ROUNDS + 1))]
+    batches = [torch.nested.nested_tensor([lefts[at] for at in order]) for order in orders]
+    rights, ours, theirs = torch.nested.nested_tensor([right] * PRODUCTS), iter(batches), iter(batches)
+    timer = on_host(wait=True)
+    return Contest(
+        ours=lambda: kernels.ragged_matmul(next(ours), rights),
+        peers={"strided bmm": lambda: torch.bmm(next(theirs), rights)},
+        reference=lambda: torch.cat(lefts).double() @ right.double(),
+        timer=lambda call, check: timer(call, lambda result: check(flattened(result))),
+    )
+
+
 def host_time(groups: int) -> Contest:
     inputs = randn(4096, 64), randn(groups, 64, 64).mT, random_ends(groups, 4096)
     return Contest(
@@ -54,4 +73,5 @@ def host_time(groups: int) -> Contest:
 
 KINDS = [("strided", "strided"), ("jagged", "jagged"), ("jagged", "plain"), ("list", "list")]
 CASES = {f"{left} x {right}": partial(contest, left, right) for left, right in KINDS}
+CASES |= {"strided, new sizes": new_sizes}
 CASES |= {f"host time, {groups} groups": partial(host_time, groups) for groups in (8, 1000)}
