@@ -17,7 +17,7 @@ lint: .venv/installed
 
 # mypy does not follow setuptools' folder mapping, so it reads links laid out in the installed shape.
 types: .venv/installed
-	@links=$$(mktemp -d) && mkdir $$links/tilewright && ln -s $(CURDIR)/tilewright/*.py $$links/tilewright && \
+	@links=$$(mktemp -d) && mkdir $$links/tilewright && ln -s $(CURDIR)/tilewright/*.py $(CURDIR)/tilewright/pytorch $$links/tilewright && \
 	ln -s $(addprefix $(CURDIR)/,$(PACKAGES)) $$links/tilewright && cd $$links && \
 	$(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p tilewright; \
 	status=$$?; rm -r $$links; exit $$status

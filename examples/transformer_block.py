@@ -60,7 +60,7 @@ def check(name, result, block, x):
 @torch.no_grad()
 def main():
     # Without a GPU the tensors stay on the host, and the kernels run on the simulator.
-    on_gpu = torch.cuda.is_available()
+    on_gpu = torch.cuda.is_available() and tw.empty(0, tw.uint8).gpu is not None
     batch, length, width, heads, hidden = (2, 500, 1024, 8, 2816) if on_gpu else (1, 12, 64, 1, 64)
     torch.manual_seed(0)
     block = Block(width, heads, hidden).to("cuda" if on_gpu else "cpu", torch.bfloat16)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from tilewright.core.dtypes import DType, as_dtype
 from tilewright.runtime.streams import Library
 
+_WHOLE = slice(None)
+
 
 class Array:
     """A tensor, made by `tw.to_device`, `tw.empty` or `tw.as_array`. Indexing and reshaping give views, never copies.
@@ -72,13 +74,16 @@ class Array:
         return self._derive(lambda view: view.transpose(*axes))
 
     def broadcast_to(self, shape: Sequence[int]) -> "Array":
-        return self._derive(lambda view: np.broadcast_to(view, shape))
+        return self if tuple(shape) == self.shape else self._derive(lambda view: np.broadcast_to(view, shape))
 
     def view(self, dtype: object) -> "Array":
         """The same bytes as another dtype. If its size differs, the last axis must be dense, and is rescaled."""
         return self._derive(lambda view: view.view(as_dtype(dtype).numpy))
 
     def reshape(self, *shape: Any) -> "Array":
+        if all(type(extent) is int for extent in shape) and shape == self.shape:
+            return self
+
         def reshaped(view: NDArray[Any]) -> NDArray[Any]:
             wanted = np.broadcast_to(False, self.shape).reshape(*shape).shape
             try:
@@ -95,6 +100,8 @@ class Array:
                 part is None or part is ... or isinstance(part, int | np.integer | slice)
             ):
                 raise TypeError(f"an Array takes integers, slices, None and ... as indices, not {type(part).__name__}")
+        if len(parts) <= len(self.shape) + 1 and parts[:1] == (...,) and all(part == _WHOLE for part in parts[1:]):
+            return self
         # The ellipsis makes NumPy return a view where it would read an element.
         return self._derive(lambda view: view[parts if ... in parts else (*parts, ...)])
 

@@ -8,6 +8,8 @@ more quickly whether the key would still come out the same.
 import dis
 import enum
 import functools
+import itertools
+import operator
 import sys
 import types
 import weakref
@@ -67,8 +69,10 @@ class _Walk:
             return kind, self.key(value.func), self.key(value.args), self.key(tuple(value.keywords.items()))
         if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()) and _in_library(kind.__module__):
             return kind, self.key(value.__wrapped__)
-        if self._guards is not None:
-            self._guards.setdefault(id(value), (lambda: value, _MUTABLE, fingerprint(value)))
+        if _is_frozen(kind):
+            return self.key(kind), *map(self.key, vars(value).values())
+        if self._guards is not None and id(value) not in self._guards:
+            self._guards[id(value)] = _guard_of(value)
         return kind, self._state(value)
 
     def _repeat(self, value: object) -> Hashable:
@@ -152,6 +156,27 @@ class _Walk:
 _CONTAINERS = (tuple, list, dict, set, frozenset, float, np.generic)
 
 
+def _guard_of(value: Any) -> Guard:
+    """A container's members have guards of their own, so for it we need only see that it still holds the same ones."""
+    holder = vars(value) if isinstance(value, type | types.ModuleType) else value
+    if isinstance(holder, dict | types.MappingProxyType):
+        views: list[Any] = [holder.keys(), holder.values()]
+    elif type(holder) is list:
+        views = [holder]
+    else:
+        return lambda: value, _MUTABLE, fingerprint(value)
+    members = [*itertools.chain(*views)]
+    size = len(holder)
+    return lambda: len(holder) == size and all(map(operator.is_, itertools.chain(*views), members)), True, _MISSING
+
+
+@functools.lru_cache(256)
+def _is_frozen(kind: type) -> bool:
+    """Whether instances are dataclasses whose attributes are all in their `__dict__` and cannot be assigned."""
+    parameters = vars(kind).get("__dataclass_params__")
+    return bool(parameters and parameters.frozen and kind.__bases__ == (object,) and "__slots__" not in vars(kind))
+
+
 class _Identity:
     """Equal for one object, which it does not keep alive: that may be a large tensor."""
 
@@ -192,7 +217,7 @@ def _in_library(module: str | None) -> bool:
 def _is_fixed(value: object) -> bool:
     if isinstance(value, types.ModuleType):
         return _in_library(value.__name__)
-    return isinstance(value, type) and _in_library(value.__module__)
+    return isinstance(value, type) and value.__module__.partition(".")[0] in _LIBRARIES
 
 
 # The chains of attributes that code reads from a value. A None among the keys means that it uses the value whole.
