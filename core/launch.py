@@ -7,6 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 from tilewright.core.dtypes import DTYPES, DType
 
+# This many of a stride of 2^39 bytes, which a tensor map admits, make 2^64.
+BOUND_UNIT = 1 << 25
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -41,8 +44,10 @@ class MapRecipe:
     down to 16 bytes, and the kernel writes the rest of each row itself.
 
     With `bounded`, a position in `axes`, the hardware clips that axis at an end chosen at run time. Let the axis
-    have extent E and stride S. The map gains an outermost axis of extent E + 1, stride S and box 1, and its address
-    moves down by E * S. Coordinates (end, E - end + row) then reach `row`, and are out of bounds from `end` on.
+    have stride S, and round its extent up to P, a multiple of BOUND_UNIT. The map gains two outermost axes of box 1.
+    The coordinate BOUND_UNIT along the first steps back by P * S, as addresses wrap at 2^64, and the second has stride
+    S. Coordinates (BOUND_UNIT, end, P - end + row) then reach `row`, and are out of bounds from `end` on. Starting
+    the map below the tensor would save an axis, but a box that is wholly out of bounds faults on an unmapped start.
     """
 
     axes: tuple[int, ...]

@@ -64,7 +64,8 @@ class SharedLayout:
 
     @property
     def size(self) -> int:
-        return self.panels * self.panel_bytes
+        """In whole chunks, because LLVM may widen neighbouring loads to one that reads all of a chunk."""
+        return -(-self.panels * self.panel_bytes // CHUNK_BYTES) * CHUNK_BYTES
 
     @property
     def alignment(self) -> int:

@@ -9,6 +9,7 @@ from tilewright.kernels.quant_formats import load_quantized
 from tilewright.kernels.quantized import Quantized, dequantize, quantize
 from tilewright.kernels.quantized_matmul import quantized_matmul
 from tilewright.kernels.ragged import ragged_matmul
+from tilewright.kernels.scaled import scaled_matmul
 from tilewright.kernels.softmax import softmax
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "quantized_matmul",
     "ragged_matmul",
     "rms_norm",
+    "scaled_matmul",
     "softmax",
 ]

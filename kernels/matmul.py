@@ -113,7 +113,7 @@ def _launch(
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
     batch_axes, device = tuple(each[:-2] for each in axes), tw.device_of(outs[0])
     schedule, splits = matmul_schedule.plan(math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device)
-    if splits == 1:
+    if not schedule.split:
         kernel = matmul_kernel.options(**schedule.options)
         kernel(operands[0], operands[1:], narrowed, tuple(outs), epilogue, batch_axes, extra_axes, schedule, tf32)
         return

@@ -20,20 +20,20 @@ def products(
     left: tw.Tensor, rights: Sequence[tw.Tensor], m: Any, n: Any, start: Any, stop: Any, schedule: Schedule, tf32: bool
 ) -> list[tw.Tile]:
     """The tile at (m, n) of each `left[:, start:stop] @ right[start:stop]`."""
-    rows, columns, depth = schedule.rows, schedule.columns // schedule.parts, schedule.depth
-    shape = (columns, rows) if schedule.swapped else (rows, columns)
-    sources = [(right, n + part * columns) for right in rights for part in range(schedule.parts)]
-    sums = [tw.zeros(shape, accumulator_dtype(left.dtype)) for _ in sources]
+    rows, columns, depth = schedule.rows, schedule.columns, schedule.depth
+    sums = [
+        tw.zeros((columns, rows) if schedule.swapped else (rows, columns), accumulator_dtype(left.dtype))
+        for _ in rights
+    ]
     for k in range(start, stop, depth):
         x = left.load((m, k), (rows, depth), unpadded=0)
-        ys = [right.load((k, at), (depth, columns), once=schedule.once, unpadded=1) for right, at in sources]
+        ys = [right.load((k, n), (depth, columns), once=schedule.once, unpadded=1) for right in rights]
         factors = [(y.T, x.T) if schedule.swapped else (x, y) for y in ys]
         sums = [
             acc + tw.dot(*pair) if schedule.promote else tw.dot(*pair, acc, tf32=tf32)
             for pair, acc in zip(factors, sums, strict=True)
         ]
-    sums = [acc.T if schedule.swapped else acc for acc in sums]
-    return [tw.concatenate(sums[at : at + schedule.parts], axis=1) for at in range(0, len(sums), schedule.parts)]
+    return [acc.T if schedule.swapped else acc for acc in sums]
 
 
 def _matrices(a: tw.Tensor, b: Sequence[tw.Tensor], batch: Sequence[Any], batch_axes: Any) -> tuple[Any, list[Any]]:

@@ -1,57 +1,122 @@
-"""Chooses a matmul's tile sizes and schedule options."""
+"""Chooses how a matmul is tiled, from a model of its time (`matmul_model`)."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 import tilewright as tw
+from tilewright.kernels import matmul_model
+from tilewright.kernels.matmul_model import FRAGMENT_ROWS, STEP_BYTES, Problem, Tiles
 
-# Rows and columns of a tile, from the largest. A tie goes to the earlier one.
-_TENSOR_CORE_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16))
+# Each schedule is a kernel to compile, so one N and K get this many at most, whatever M is.
+_MOST_VARIANTS = 12
+# The values of M, evenly spread on a log scale, over which those schedules are chosen.
+_HEIGHTS = np.unique(np.geomspace(1, 8192, 400).round().astype(int))
+# The widest accumulator that fits the registers, for each number of rows.
+_WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}
+_MOST_ACCUMULATED = 256 * 192
 _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
-# The f32 elements of all accumulators that two warpgroups hold without spilling.
-_MOST_ACCUMULATED = 128 * 256
-# One step along K fills a 128-byte swizzle.
-_STEP_BYTES = 128
-# Fetching one row of an operand from L2 takes about as long as multiplying it into this many accumulator elements.
-_FETCH_COST = 80
+# Beyond about this many times L2's size, evicting a streamed operand early costs more than it saves.
+_STREAMED_BYTES = 256 << 20
+_MOST_STREAMING_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """With `promote`, each step's product is added to the accumulator apart from the tensor cores."""
+    """A tile of `rows` by `columns`, which takes `depth` of K at a step.
+
+    A `swapped` tile is computed transposed, so that its rows may be any multiple of 8 rather than of 64. With
+    `promote`, each step's product is added to the accumulator apart from the tensor cores. With `once`, the tiles
+    that read a part of `b` all run together. A `split` schedule leaves partial sums over parts of K, for a second kernel to add.
+    """
 
     rows: int
     columns: int
     depth: int
-    promote: bool = False
     swapped: bool = False
-    parts: int = 1
-    cluster: int = 1
+    promote: bool = False
     once: bool = False
+    split: bool = False
+    cluster: int = 1
 
     @property
     def options(self) -> dict[str, int]:
         return {"cluster": self.cluster, "dependent": True}
 
 
-def plan(*args):
-    return choose(*args), 1
-
-
-def choose(
+def plan(
     batches: int, m: int, n: int, k: int, dtype: tw.DType, accumulators: int, tf32: bool, device: tw.Device
-) -> Schedule:
-    on_tensor_cores = dtype == tw.int8 or (dtype.is_float and dtype.bits <= 16) or (dtype == tw.float32 and tf32)
+) -> tuple[Schedule, int]:
+    """A schedule, and into how many parts it divides K."""
+    has_int8_mma = dtype == tw.int8 and device.target != "sm_103a"
+    if not (has_int8_mma or (dtype.is_float and dtype.bits <= 16) or (dtype == tw.float32 and tf32)):
+        return _without_tensor_cores(batches, m, n, accumulators * (2 if dtype.bits == 64 else 1), device.sms), 1
     # Hopper's fp8 tensor cores keep only about 14 bits of a running sum.
     promote = dtype.is_float and dtype.bits == 8 and not device.has_tmem
-    held = accumulators * (2 if promote or dtype.bits == 64 else 1)
-    tiles = _TENSOR_CORE_TILES if on_tensor_cores else _PLAIN_TILES
-    most = _MOST_ACCUMULATED if on_tensor_cores else _MOST_ACCUMULATED // 2
-    fitting = [(rows, columns) for rows, columns in tiles if rows * columns * held <= most] or tiles[-1:]
+    problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
+    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem)
+    times, splits = matmul_model.estimate(problem, np.array([m]), tiles)
+    best = int(times[0].argmin())
+    return schedules[best], int(splits[0, best])
 
+
+def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> Schedule:
     def cost(tile: tuple[int, int]) -> int:
-        rows, columns = tile[0], tile[1] * accumulators
-        waves: int = tw.cdiv(batches * tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1]), device.sms)
-        return waves * max(rows * columns, (_FETCH_COST if on_tensor_cores else _FETCH_COST // 2) * (rows + columns))
+        waves: int = tw.cdiv(batches * tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1]), sms)
+        return waves * max(tile[0] * tile[1], 40 * sum(tile))
 
-    depth = _STEP_BYTES // dtype.itemsize if on_tensor_cores else 16
-    return Schedule(*min(fitting, key=cost), depth, promote)
+    fitting = [tile for tile in _PLAIN_TILES if tile[0] * tile[1] * held <= 128 * 128] or _PLAIN_TILES[-1:]
+    return Schedule(*min(fitting, key=cost), depth=16)
+
+
+@functools.lru_cache(maxsize=1024)
+def _menu(problem: Problem, itemsize: int, promote: bool, has_tmem: bool) -> tuple[list[Schedule], Tiles]:
+    """The few schedules that between them come closest to the best at every M."""
+    candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem)
+    times, _ = matmul_model.estimate(problem, _HEIGHTS, tiles)
+    # Squaring makes one bad M count for more than many slightly slow ones.
+    regrets = (times / times.min(axis=1, keepdims=True) - 1) ** 2
+    chosen: list[int] = []
+    # Each round adds the schedule that helps most, and later rounds replace the oldest. A split adds a second kernel.
+    for _ in range(3 * _MOST_VARIANTS):
+        chosen = chosen[1:] if len(chosen) == _MOST_VARIANTS - 1 else chosen
+        so_far = regrets[:, chosen].min(axis=1, initial=np.inf, keepdims=True)
+        chosen.append(int(np.minimum(regrets, so_far).sum(axis=0).argmin()))
+    streams = problem.batches * problem.accumulators * problem.n * problem.k_bytes <= _STREAMED_BYTES
+    best_rows = _HEIGHTS[:, None] * (times[:, chosen] == times[:, chosen].min(axis=1, keepdims=True))
+    schedules = [
+        replace(candidates[at], once=bool(streams and tallest <= _MOST_STREAMING_ROWS))
+        for at, tallest in zip(chosen, best_rows.max(axis=0), strict=True)
+    ]
+    return schedules, _as_tiles(schedules, itemsize)
+
+
+@functools.cache
+def _candidates(accumulators: int, itemsize: int, promote: bool, has_tmem: bool) -> tuple[list[Schedule], Tiles]:
+    # Promotion holds each accumulator twice. Blackwell wants two copies of it in 512 columns of 128 lanes.
+    most = 128 * 256 if has_tmem else 128 * 208 if promote else _MOST_ACCUMULATED
+    shapes = [
+        (tall, wide)
+        for tall, widest in _WIDEST.items()
+        for wide in range(16, widest + 1, 16)
+        if tall * wide * accumulators <= most and not (tall > 128 and (has_tmem or promote))
+        if wide * accumulators <= (208 if promote else widest)
+    ] or [(FRAGMENT_ROWS, 16)]
+    tiles = [(tall, wide, False) for tall, wide in shapes] + [(wide, tall, True) for tall, wide in shapes]
+    # A short matrix is bound by memory, so it matters only that its tiles share N out evenly.
+    tiles += [(16, narrow, True) for narrow in range(8, FRAGMENT_ROWS, 8)]
+    schedules = []
+    for rows, columns, swapped in tiles:
+        steps = 2 if rows + columns * accumulators <= 128 and not promote else 1
+        is_large = rows == 128 and columns >= 128 and not swapped
+        cluster = 2 if is_large and (promote or (has_tmem and columns % 32 == 0)) else 1
+        schedules.append(Schedule(rows, columns, steps * STEP_BYTES // itemsize, swapped, promote, cluster=cluster))
+    splittable = [s for s in schedules if s.rows in (64, 128) and s.columns in (64, 128, 256) and not s.swapped]
+    schedules += [replace(schedule, split=True, cluster=1) for schedule in splittable]
+    return schedules, _as_tiles(schedules, itemsize)
+
+
+def _as_tiles(schedules: list[Schedule], itemsize: int) -> Tiles:
+    columns = zip(*((s.rows, s.columns, s.depth * itemsize, s.swapped, s.split) for s in schedules), strict=True)
+    return Tiles(*map(np.array, columns))

@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.locations import error_at
-from tilewright.dialect.shared_layout import LINE_BYTES
+from tilewright.dialect.shared_layout import CHUNK_BYTES, LINE_BYTES
 from tilewright.dialect.types import memory_of
 from tilewright.pipelines.analysis.accesses import place_of
 from tilewright.pipelines.analysis.buffers import rings_of
@@ -25,6 +25,11 @@ def control_bytes(op: tw.NewRing | tw.NewRegion) -> int:
     return 2 * MBARRIER_BYTES * int(op.stages) if isinstance(op, tw.NewRing) else ADDRESS_BYTES
 
 
+def _whole_chunks(size: int) -> int:
+    """LLVM may widen a load as far as its alignment allows, so a buffer owns the rest of its last 16 bytes."""
+    return -(-size // CHUNK_BYTES) * CHUNK_BYTES
+
+
 def turns_of(alloc: tw.Alloc) -> set[ir.OpView]:
     """The acquires that fill a ring's buffer. Buffers that no turn has in common may share bytes."""
     slots = [user.slot for user in users(alloc.buffer) if isinstance(user, tw.StageOf)]
@@ -33,7 +38,7 @@ def turns_of(alloc: tw.Alloc) -> set[ir.OpView]:
 
 def shared_bytes(kernel: Kernel) -> int:
     """The size of a placed kernel's arena."""
-    ends = [place_of(alloc, all_stages=True).stop for alloc in kernel.walk(tw.Alloc)]
+    ends = [_whole_chunks(place_of(alloc, all_stages=True).stop) for alloc in kernel.walk(tw.Alloc)]
     for op in kernel.walk((tw.NewRing, tw.NewRegion)):
         if op.offset is None:
             raise error_at(op, f"this {op.name} has not been placed", help="run --place-shared first")
@@ -65,7 +70,9 @@ class Arena:
     def _request(self, alloc: tw.Alloc, first: int, last: int) -> arena.Request:
         layout = memory_of(alloc.buffer).layout
         copied = any(agent in (Agent.TMA_LOAD, Agent.TMA_STORE) for _, agent in self.liveness.accesses[alloc])
-        return arena.Request(layout.size, max(layout.alignment, LINE_BYTES if copied else 1), first, last)
+        return arena.Request(
+            _whole_chunks(layout.size), max(layout.alignment, LINE_BYTES if copied else 1), first, last
+        )
 
     def _arrange_slot(self, ring: tw.NewRing, buffers: list[tw.Alloc], producing: list[ir.OpView]) -> None:
         requests = []

@@ -20,7 +20,8 @@ from tilewright.runtime.grid import programs
 from tilewright.runtime.interop import new_array
 from tilewright.runtime.specialize import passed_strides
 from tilewright.runtime.tensor_maps import SCRATCH_BYTES, map_geometry
-from tilewright.simulator import TensorMap, run_ptx
+from tilewright.simulator import run_ptx
+from tilewright.simulator.tensor_map import encode
 
 _LIMIT_VARIABLE, _DEFAULT_LIMIT = "TILEWRIGHT_SIMULATION_LIMIT", "60"
 # The simulator's rough cost for an element of a tensor, and for a multiply-add with tensor cores and without.
@@ -93,16 +94,14 @@ def _exposed(array: Array, argument: Argument) -> NDArray[Any]:
 
 
 def _tensor_map(recipe: MapRecipe, array: Array, argument: Argument, reachable: list[NDArray[Any]]) -> bytes:
-    """The map goes by value, so the bytes in bounds are the tensor's own, even where the map starts below them."""
+    """The map goes by value, so the bytes in bounds are the tensor's own, even where the map claims more."""
     geometry = map_geometry(recipe, array.dtype, array.shape, tuple(passed_strides(array, argument)))
     size = array.dtype.itemsize
     if geometry.hollow:
         array = new_array((SCRATCH_BYTES // size,), array.dtype, None)
         addressed(array)[:] = 0
     reachable.append(_exposed(array, argument))
-    strides = tuple(stride // size for stride in geometry.strides)
-    mapped = addressed(Array(array.address + geometry.shift, geometry.shape, strides, array.dtype, None, None))
-    return TensorMap(mapped, geometry.box, geometry.swizzle).to_bytes()
+    return encode(array.address, array.dtype.numpy, geometry.shape, geometry.strides, geometry.box, geometry.swizzle)
 
 
 def _mirrors(arrays: Sequence[Array]) -> list[tuple[Array, Array]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tilewright.core.dtypes import DType
-from tilewright.core.launch import MapRecipe
+from tilewright.core.launch import BOUND_UNIT, MapRecipe
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.driver import call, cu, failure
 from tilewright.runtime.gpu import Gpu
@@ -24,7 +24,7 @@ _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 class MapGeometry:
     """A map apart from its tensor's address. Axes run from the outermost to the dense one, and strides count bytes.
 
-    The map starts `shift` bytes from the tensor. A map cannot be empty, so where the tensor has nothing for it to
+    It reaches `span` bytes from the tensor's address. A map cannot be empty, so where the tensor has nothing for it to
     reach, it is `hollow`: it covers SCRATCH_BYTES of private memory, which are zeros if it serves loads.
     """
 
@@ -34,7 +34,7 @@ class MapGeometry:
     box: tuple[int, ...]
     swizzle: int
     stores: bool
-    shift: int = 0
+    span: int = SCRATCH_BYTES
     hollow: bool = False
 
     @functools.cached_property
@@ -54,28 +54,26 @@ class MapGeometry:
         name = self.dtype.name.upper() if self.dtype.name in _TYPED else f"UINT{self.dtype.bits}"
         return getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}").value, rank, rest
 
-    @functools.cached_property
-    def _is_small(self) -> bool:
-        reach = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
-        return reach + self.shift + self.dtype.itemsize < 128 << 10
-
 
 @functools.lru_cache(1024)
 def map_geometry(recipe: MapRecipe, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> MapGeometry:
     """The map that `recipe` asks for, of a tensor whose `strides` count elements."""
     size = dtype.itemsize
     extents, steps = [shape[axis] for axis in recipe.axes], [strides[axis] * size for axis in recipe.axes]
-    box, shift = recipe.box, 0
+    box, span = recipe.box, size + sum((extent - 1) * step for extent, step in zip(extents, steps, strict=True))
     if recipe.stores:
         extents[-1] -= extents[-1] % (16 // size)
     if recipe.bounded is not None:
         extent, step = extents[recipe.bounded], steps[recipe.bounded]
-        extents, steps, box, shift = [extent + 1, *extents], [step, *steps], (1, *box), -extent * step
+        units = -(-extent // BOUND_UNIT)
+        extents[recipe.bounded] = units * BOUND_UNIT
+        extents, box = [BOUND_UNIT + 1, extent + 1, *extents], (1, 1, *box)
+        steps = [2**64 // BOUND_UNIT - units * step, step, *steps]
     if 0 in extents or 0 in shape:
         outer = len(extents) - 1
         hollow_shape, hollow_strides = (*[1] * outer, SCRATCH_BYTES // size), (*[SCRATCH_BYTES] * outer, size)
         return MapGeometry(dtype, hollow_shape, hollow_strides, box, recipe.swizzle, recipe.stores, hollow=True)
-    return MapGeometry(dtype, tuple(extents), tuple(steps), box, recipe.swizzle, recipe.stores, shift)
+    return MapGeometry(dtype, tuple(extents), tuple(steps), box, recipe.swizzle, recipe.stores, span)
 
 
 # A map's address, and the memory that holds it.
@@ -87,7 +85,7 @@ _ROOM_TO_ALIGN = array.array("Q", bytes(2 * _MAP_BYTES))
 
 def encoded_map(gpu: Gpu, geometry: MapGeometry, address: int) -> EncodedMap:
     """The driver's map of the tensor at `address`. The GPU's context must be current."""
-    start = _scratch(gpu) + 256 * geometry.stores if geometry.hollow else address + geometry.shift
+    start = _scratch(gpu) + 256 * geometry.stores if geometry.hollow else address
     if encoded := _maps.get((geometry, start)):
         return encoded
     words = _ROOM_TO_ALIGN[:]
@@ -96,7 +94,7 @@ def encoded_map(gpu: Gpu, geometry: MapGeometry, address: int) -> EncodedMap:
     dtype, rank, rest = geometry._driver_arguments
     if status := _encoder()(base + padding, dtype, rank, start, *rest):
         raise failure(f"encoding {geometry}", cu.CUresult(status))
-    if geometry._is_small and _driver_mislabels_small_maps():
+    if geometry.span < 128 << 10 and _driver_mislabels_small_maps():
         words[padding // 8 + 1] &= ~(1 << 21)
     return _maps.put((geometry, start), (base + padding, words))
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -44,30 +45,38 @@ class TensorMap:
 
     def to_bytes(self) -> bytes:
         """The map as a kernel finds it in memory. Raises `HazardError` if the hardware could not use it."""
-        array, rank = self.array, self.array.ndim
-        if not 1 <= rank <= 5 or len(self.box) != rank:
-            raise _invalid(f"the tensor has rank {rank} and the box {len(self.box)}; they must be equal and 1 to 5")
-        if self.swizzle not in _SWIZZLES:
-            raise _invalid(f"the swizzle is {self.swizzle}, not 0, 32, 64 or 128")
-        if array.itemsize not in _UNSIGNED_CODES:
-            raise _invalid(f"there is no element type for {array.dtype}")
-        if array.shape[-1] > 1 and array.strides[-1] != array.itemsize:
-            raise _invalid("the innermost dimension is not dense")
-        # NumPy gives any stride to an axis of one element; it is never used.
-        strides = [0 if n == 1 else stride for n, stride in zip(array.shape[:-1], array.strides, strict=False)]
-        if min(*strides, *self.box, 0) < 0 or max(*array.shape, *self.box) >= 2**32:
-            raise _invalid(f"shape {array.shape}, strides {array.strides} or box {tuple(self.box)} is out of range")
-        fields = np.zeros((), FIELDS)
-        fields["global_address"] = array.ctypes.data
-        fields["global_stride"][: rank - 1] = strides[::-1]
-        fields["global_dim"][:rank] = array.shape[::-1]
-        fields["box_dim"][:rank] = tuple(self.box)[::-1]
-        fields["element_stride"] = 1
-        fields["rank"] = rank - 1
-        fields["elemtype"] = _TYPE_CODES.get(array.dtype.name, _UNSIGNED_CODES[array.itemsize])
-        fields["swizzle_mode"] = _SWIZZLES.index(self.swizzle)
-        decode(fields.tobytes())
-        return fields.tobytes()
+        array = self.array
+        return encode(array.ctypes.data, array.dtype, array.shape, array.strides, self.box, self.swizzle)
+
+
+def encode(
+    address: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], box: Sequence[int], swizzle: int
+) -> bytes:
+    """A map's bytes, from its parts in NumPy's axis order. It may claim more elements than an array could have."""
+    rank = len(shape)
+    if not 1 <= rank <= 5 or len(box) != rank:
+        raise _invalid(f"the tensor has rank {rank} and the box {len(box)}; they must be equal and 1 to 5")
+    if swizzle not in _SWIZZLES:
+        raise _invalid(f"the swizzle is {swizzle}, not 0, 32, 64 or 128")
+    if dtype.itemsize not in _UNSIGNED_CODES:
+        raise _invalid(f"there is no element type for {dtype}")
+    if shape[-1] > 1 and strides[-1] != dtype.itemsize:
+        raise _invalid("the innermost dimension is not dense")
+    # NumPy gives any stride to an axis of one element; it is never used.
+    steps = [0 if n == 1 else stride for n, stride in zip(shape[:-1], strides, strict=False)]
+    if min(*steps, *box, 0) < 0 or max(*shape, *box) >= 2**32:
+        raise _invalid(f"shape {shape}, strides {strides} or box {tuple(box)} is out of range")
+    fields = np.zeros((), FIELDS)
+    fields["global_address"] = address
+    fields["global_stride"][: rank - 1] = steps[::-1]
+    fields["global_dim"][:rank] = shape[::-1]
+    fields["box_dim"][:rank] = tuple(box)[::-1]
+    fields["element_stride"] = 1
+    fields["rank"] = rank - 1
+    fields["elemtype"] = _TYPE_CODES.get(dtype.name, _UNSIGNED_CODES[dtype.itemsize])
+    fields["swizzle_mode"] = _SWIZZLES.index(swizzle)
+    decode(fields.tobytes())
+    return fields.tobytes()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tilewright.dialect.declare import Agent
 from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.buffers import Declaration, buffer_effects, declarations, slot_of
-from tilewright.pipelines.analysis.views import GlobalAccesses, are_rivals, is_global_access, may_follow
+from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, may_follow
 from tilewright.pipelines.layouts import warp_band
 from tilewright.pipelines.rewrite import constant_of
 
@@ -76,13 +76,13 @@ def touches_of(op: ir.OpView, tensors: GlobalAccesses, spread: bool, paired: boo
     return touches
 
 
-def collide(earlier: Touch, later: Touch) -> bool:
+def collide(earlier: Touch, later: Touch, tensors: GlobalAccesses) -> bool:
     """Whether the order of two accesses by one role matters, given that they are not to different slots."""
     if not (earlier.writes or later.writes) or not earlier.place.overlaps(later.place):
         return False
     first, second = earlier.op, later.op
     if earlier.place.space == "global":
-        return are_rivals(first, second) and may_follow(first, second)
+        return tensors.are_rivals(first, second) and may_follow(first, second)
     if isinstance(first, tw.Mma) and isinstance(second, tw.Mma):
         # The hardware keeps the order of MMAs that have the same accumulator.
         return not (earlier.writes and later.writes and first.acc == second.acc)

@@ -187,7 +187,7 @@ class Hazards:
 
     def _barrier_between(self, earlier: Touch, later: Touch) -> Scope | None:
         """The threads that must meet between two accesses, or None if the order of those does not matter."""
-        if not collide(earlier, later):
+        if not collide(earlier, later, self._tensors):
             return None
         if same_threads(earlier, later, self._warps):
             return Scope.THREAD

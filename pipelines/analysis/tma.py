@@ -34,8 +34,8 @@ def obstacle(
         return f"the address or a stride of {name} is not a multiple of 16 bytes"
     if view.dense in view.bounded or len(view.bounded) > 1:
         return "TMA clips a view along one axis at most, and not along the dense one"
-    if view.argument.rank + len(view.bounded) > kernel.target.tma_rank:
-        return f"TMA takes {kernel.target.tma_rank} axes at most"
+    if view.argument.rank + 2 * len(view.bounded) > kernel.target.tma_rank:
+        return f"TMA takes {kernel.target.tma_rank} axes at most, and a slice counts as two more"
     if multiple_of(offsets[view.dense]) * layout.itemsize % CHUNK_BYTES:
         return "the offset along the dense axis is not known to be a multiple of 16 bytes"
     if not all(is_non_negative(offsets[axis]) for axis in (range(len(shape)) if stores else view.bounded)):

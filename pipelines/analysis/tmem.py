@@ -12,7 +12,7 @@ from tilewright.dialect.tmem_layout import HALF_LANES, TmemLayout
 from tilewright.dialect.types import memory_of, shape_of
 from tilewright.pipelines.analysis.integers import multiple_of
 from tilewright.pipelines.layouts import tmem_rows
-from tilewright.pipelines.rewrite import constant_of
+from tilewright.pipelines.rewrite import constant_of, users
 
 
 def is_direct(access: tw.Access, warps: int) -> bool:
@@ -33,7 +33,8 @@ def is_aligned(access: tw.Access, layout: Layout) -> bool:
             fits = exact and whole % size == 0 and size % units[axis] == 0 and multiple_of(offset) % size == 0
         else:
             # Padding registers move too, so they must land on the buffer's own padding.
-            harmless = exact or at + size == whole or isinstance(access, tw.Load)
+            is_accumulator = any(isinstance(user, tw.Mma) for user in users(access.memory))
+            harmless = exact or at + size == whole or isinstance(access, tw.Load) or is_accumulator
             fits = (
                 at % units[axis] == 0
                 and 0 <= at <= whole - size

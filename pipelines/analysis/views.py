@@ -1,7 +1,9 @@
 """Which tensor a view belongs to, and which accesses to global memory can meet."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.dialects import scf
@@ -59,8 +61,29 @@ def writes_global(op: tw.Op) -> bool:
     return any(effect.writes and memory == op.memory for memory, effect in op.effects())
 
 
+def _reads_global(op: tw.Op) -> bool:
+    return is_atomic(op) or not writes_global(op)
+
+
 def is_atomic(op: ir.OpView) -> bool:
     return isinstance(op, tw.AtomicAdd) or (isinstance(op, tw.TmaStore) and op.add)
+
+
+class _Footprint(NamedTuple):
+    """`spans` says what an access covers along some axes. Equal keys mean that the spans have the same origin."""
+
+    writes: bool
+    is_atomic: bool
+    spans: dict[int, range]
+
+    def rivals(self, other: "_Footprint") -> bool:
+        if not (self.writes or other.writes) or (self.is_atomic and other.is_atomic):
+            return False
+        return not any(key in other.spans and _are_apart(span, other.spans[key]) for key, span in self.spans.items())
+
+
+def _are_apart(one: range, other: range) -> bool:
+    return one.stop <= other.start or other.stop <= one.start
 
 
 class GlobalAccesses:
@@ -72,11 +95,9 @@ class GlobalAccesses:
         for op in filter(is_global_access, kernel.walk()):
             self._by_tensor[self.tensor_of(op)].append(op)
         self.written = {tensor for tensor, ops in self._by_tensor.items() if any(map(writes_global, ops))}
-        self.read = {
-            tensor
-            for tensor, ops in self._by_tensor.items()
-            if any(is_atomic(op) or not writes_global(op) for op in ops)
-        }
+        self.read = {tensor for tensor, ops in self._by_tensor.items() if any(map(_reads_global, ops))}
+        self._origins: dict[object, int] = {}
+        self._footprint = functools.cache(self._measure)
 
     def tensor_of(self, op: tw.Op) -> int:
         view = view_of(self._kernel, op.memory)
@@ -90,21 +111,30 @@ class GlobalAccesses:
         """The accesses to the same tensor whose order with this one could matter. It may be its own rival."""
         if self.is_constant(op):
             return []
-        return [other for other in self._by_tensor[self.tensor_of(op)] if are_rivals(op, other)]
+        return [other for other in self._by_tensor[self.tensor_of(op)] if self.are_rivals(op, other)]
 
     def has_rivals(self, op: tw.Op) -> bool:
-        return not self.is_constant(op) and any(are_rivals(op, other) for other in self._by_tensor[self.tensor_of(op)])
+        others = () if self.is_constant(op) else self._by_tensor[self.tensor_of(op)]
+        return any(self.are_rivals(op, other) for other in others)
 
+    def are_rivals(self, one: tw.Op, other: tw.Op) -> bool:
+        """Whether the order of two accesses to one tensor could matter."""
+        return self._footprint(one).rivals(self._footprint(other))
 
-def are_rivals(one: tw.Op, other: tw.Op) -> bool:
-    """Whether the order of two accesses to one tensor could matter."""
-    return (writes_global(one) or writes_global(other)) and not (is_atomic(one) and is_atomic(other))
+    def _measure(self, op: tw.Op) -> _Footprint:
+        spans, outermost = {}, serial_loops(op)[-1:]
+        for axis, (offset, extent) in enumerate(_box(op)):
+            terms, start = linear(offset)
+            if not any(is_defined_in(value, loop) for value in (op.memory, *terms) for loop in outermost):
+                origin = self._origins.setdefault((op.memory, axis, frozenset(terms.items())), len(self._origins))
+                spans[origin] = range(start, start + extent)
+        return _Footprint(writes_global(op), is_atomic(op), spans)
 
 
 def may_follow(first: tw.Op, second: tw.Op) -> bool:
     """Whether `second` can touch an element after `first` has, within one iteration of the tile loop."""
     intervals = _comparable_intervals(first, second)
-    if precedes(first, second) and not any(a.stop <= b.start or b.stop <= a.start for _, a, b in intervals):
+    if precedes(first, second) and not any(_are_apart(a, b) for _, a, b in intervals):
         return True
     around_second = serial_loops(second)
     return any(

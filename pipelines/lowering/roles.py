@@ -9,7 +9,7 @@ from tilewright.dialect.verify import walk
 from tilewright.pipelines.integer import all_of, equal, less, truth, within
 from tilewright.pipelines.kernel import Kernel, Role
 from tilewright.pipelines.lowering.context import Lowering, lowers
-from tilewright.pipelines.lowering.synchronisation import sync_warp
+from tilewright.pipelines.lowering.synchronisation import drain_rings, sync_warp
 from tilewright.pipelines.rewrite import only_if
 
 
@@ -69,4 +69,5 @@ def _enter(lowering: Lowering, role: Role) -> None:
             *body, _ = role.block
             for op in body:
                 ir.InsertionPoint.current.insert(op.detach_from_parent())
-    lowering.lower(body)
+            lowering.lower(body)
+            drain_rings(lowering)

@@ -85,6 +85,12 @@ class RingState:
         self.stages, self.paired = op.stages, op.paired
         self.consumer, self.producer = _End(op.offset), _End(op.offset + op.stages * MBARRIER_BYTES)
         self.expected_bytes = Variable()
+        # A block may release a slot to its peer only after the peer has acquired it. A multicast implies that;
+        # where some turn has none, each producer arrives at both blocks.
+        loads = lowering.kernel.walk(tw.TmaLoad) if self.paired else []
+        multicasts = {op.buffer.owner.slot.owner for op in loads if op.multicast}
+        turns = {op for op in self.ends.producing if isinstance(op, tw.Acquire)}
+        self.in_step = bool(turns & multicasts and turns - multicasts)
         self.producer_role, self.consumer_role = (self.ends.role(lowering.kernel, end) for end in (True, False))
 
     @property
@@ -108,7 +114,7 @@ class RingState:
             raise error_at(
                 self.ends.ring, "at each end of a ring, either all slots are handed over after_mma or none is"
             )
-        blocks = 2 if self.paired and not producing and not role.leader else 1
+        blocks = 2 if (self.in_step if producing else self.paired and not role.leader) else 1
         return blocks * (1 if True in by_mma else role.warps)
 
 
@@ -131,7 +137,10 @@ def _new_ring(lowering: Lowering, op: tw.NewRing) -> None:
 
 @lowers(tw.Acquire, tw.Wait)
 def _take(lowering: Lowering, op: tw.Take) -> ir.Value:
-    ring, producing = ring_state(lowering, op.ring), isinstance(op, tw.Acquire)
+    return _next_stage(ring_state(lowering, op.ring), isinstance(op, tw.Acquire))
+
+
+def _next_stage(ring: RingState, producing: bool) -> ir.Value:
     end = ring.producer if producing else ring.consumer
     stage, lap = end.stage.get(), end.lap.get()
     # A fresh barrier counts as having completed phase 1, so the producer's first lap does not wait.
@@ -182,4 +191,15 @@ def _commit_bytes(lowering: Lowering, ring: RingState, barrier: ir.Value, lane: 
     expected = choose(lowering.is_issuer, ring.expected_bytes.get() * (1 + ring.is_joint), 0)
     with only_if(all_of(equal(lane, 0), not ring.is_joint or equal(lowering.rank, 0))):
         nvvm.MBarrierArriveExpectTxOp(None, barrier, value_of(expected))
+        if ring.in_step:
+            nvvm.MBarrierArriveOp(None, in_block(barrier, lowering.rank ^ 1))
     ring.expected_bytes.set(0)
+
+
+def drain_rings(lowering: Lowering) -> None:
+    """Ends a producer by waiting for the releases that could otherwise arrive after its block has exited."""
+    for ring in (state for state in lowering.objects.values() if isinstance(state, RingState)):
+        arrives_late = ring.paired or any(getattr(op, "after_mma", False) for op in ring.ends.consuming)
+        if arrives_late and ring.producer_role == lowering.role:
+            for _ in range(ring.stages):
+                _next_stage(ring, producing=True)

@@ -6,7 +6,7 @@ import math
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
-from tilewright.core.launch import MapRecipe
+from tilewright.core.launch import BOUND_UNIT, MapRecipe
 from tilewright.core.targets import WARP_SIZE
 from tilewright.dialect import ops as tw
 from tilewright.dialect.shared_layout import CHUNK_BYTES
@@ -81,8 +81,9 @@ class _Copy:
             if axis == self._bounded:
                 own = window.axes[axis]
                 size = window.size(own)
-                at[-1] = window.whole_size(own) - size + minimum(at[-1], size)
-                at.insert(0, window.start(own) + size)
+                padded = (window.whole_size(own) + (BOUND_UNIT - 1)) // BOUND_UNIT * BOUND_UNIT
+                at[-1] = padded - size + minimum(at[-1], size)
+                at[:0] = BOUND_UNIT, window.start(own) + size
         return [value_of(number) for number in reversed(at)]
 
     def pointer(self, corner: list[Index]) -> ir.Value:

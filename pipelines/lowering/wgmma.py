@@ -55,9 +55,7 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
             )
             shape, right = (width, step), b.descriptor(part * width, k)
             transposed = (bool(a and a.transposed), b.transposed)
-            fragments[position] = _instruction(
-                op, fragment, left, right, shape, transposed, not (overwrites and k == 0)
-            )
+            fragments[position] = _instruction(op, fragment, left, right, shape, transposed, k > 0 or accumulates)
     nvvm.WgmmaGroupSyncAlignedOp()
     return joined([register for fragment in fragments for register in fragment])
 

@@ -1,87 +1,148 @@
+import functools
+import math
+from collections.abc import Sequence
+
 from mlir import ir
+from mlir.dialects import arith
 
 from tilewright.dialect import ops as tw
-from tilewright.dialect.layout import Layout
+from tilewright.dialect.layout import Layout, steps
 from tilewright.dialect.locations import name_of, renamed
 from tilewright.dialect.shared_layout import SharedLayout
-from tilewright.dialect.types import element_of, int_type, itemsize_of, layout_of, shape_of, shared_type, tile_type
-from tilewright.pipelines.analysis.moves import backward, register_moves, repacked
+from tilewright.dialect.types import (
+    bytes_of,
+    element_of,
+    int_type,
+    itemsize_of,
+    layout_of,
+    shape_of,
+    shared_type,
+    tile_type,
+)
+from tilewright.pipelines.analysis.moves import backward, long_axes, register_moves, repacked
+from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.integer import value_of
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import before, emit, load_whole, rebuilt, replace, users
+from tilewright.pipelines.rewrite import before, emit, rebuilt, replace, users
+
+Shape = tuple[int, ...]
+# A tile, and where its first element goes in a buffer.
+Placed = tuple[ir.Value, Shape]
+
+_WHOLE_BYTES = 128 * 1024
+_PIECE_BYTES = 32 * 1024
+_FRUGAL_BYTES = 8 * 1024
 
 
 def expand_conversions(kernel: Kernel) -> None:
-    """Sends through a shared buffer each change of layout or shape in which threads exchange elements."""
+    """Sends through a shared buffer each change of layout or shape in which threads exchange elements.
+
+    A tile that would leave too little room goes a piece at a time.
+    """
     for op in kernel.walk((tw.Rearrangement, tw.Repack)):
-        if isinstance(op, tw.Repack):
-            last, sizes = len(shape_of(op.tile)) - 1, (itemsize_of(op.source), itemsize_of(op.tile))
-            if repacked(layout_of(op.source), last, *sizes) == layout_of(op.tile):
-                continue
-        elif register_moves(op) is not None:
-            continue
-        with before(op), renamed(op.location, name_of(op.location) or "layout change"):
-            replace(op, _exchanged(op))
+        if not _stays_in_registers(op):
+            size = bytes_of(op.source if isinstance(op, tw.Broadcast) else op.tile)
+            room = _FRUGAL_BYTES if Frugality.of(kernel) else size if size <= _WHOLE_BYTES else _PIECE_BYTES
+            if size > room:
+                kernel.remark(op, "to fit in shared memory, this tile changes layout a piece at a time")
+            with before(op), renamed(op.location, name_of(op.location) or "layout change"):
+                replace(op, _exchanged(op, room, in_pieces=size > room))
 
 
-def _exchanged(op: ir.OpView) -> ir.Value:
-    sources, result, zeros = [_storable(source) for source in op.operands], op.tile.type, [0] * len(shape_of(op.tile))
-    wanted = tile_type(
-        shape_of(result), element_of(sources[0]) if _is_bool(result) else element_of(result), layout_of(result)
-    )
+def _stays_in_registers(op: tw.Rearrangement | tw.Repack) -> bool:
+    if isinstance(op, tw.Rearrangement):
+        return register_moves(op) is not None
+    last = len(shape_of(op.tile)) - 1
+    return repacked(layout_of(op.source), last, itemsize_of(op.source), itemsize_of(op.tile)) == layout_of(op.tile)
+
+
+def _exchanged(op: ir.OpView, room: int, in_pieces: bool) -> ir.Value:
+    def stored_type(tile: ir.Value) -> ir.Type:
+        # A piece reads as zero outside its buffer, so as integers the pieces can be joined by `or`.
+        as_integer = in_pieces or element_of(tile) == int_type(1)
+        element = int_type(8 * itemsize_of(tile)) if as_integer else element_of(tile)
+        return tile_type(shape_of(tile), element, layout_of(tile))
+
+    sources, wanted = [_retyped(source, stored_type(source)) for source in op.operands], stored_type(op.tile)
+    origin = (0,) * len(shape_of(wanted))
     if isinstance(op, tw.Broadcast | tw.Permute):
-        layout = backward(op, op.source, layout_of(result))
-        moved = load_whole(
-            _filled(sources, shape_of(op.source), layout, [zeros]),
-            tile_type(shape_of(op.source), element_of(wanted), layout),
-        )
-        tile = rebuilt(op, [moved], [wanted]).tile
+        ready = tile_type(shape_of(op.source), element_of(wanted), backward(op, op.source, layout_of(wanted)))
+        tile = rebuilt(op, [_gathered([(sources[0], origin)], ready, room)], [wanted]).tile
     elif isinstance(op, tw.Reshape | tw.Repack):
-        buffer = _filled(sources, shape_of(op.source), None, [[0] * len(shape_of(op.source))])
-        tile = load_whole(tw.Reinterpret(buffer, shared_type(shape_of(result), element_of(wanted))).view, wanted)
+        tile = _reinterpreted(sources[0], wanted, room)
     else:
-        corners = [[-at for at in op.offsets] if isinstance(op, tw.Extract) else zeros]
+        corners = [tuple(-at for at in op.offsets) if isinstance(op, tw.Extract) else origin]
         if isinstance(op, tw.Concat):
-            corners.append([shape_of(op.source)[op.axis] * (axis == op.axis) for axis in range(len(zeros))])
-        tile = load_whole(_filled(sources, shape_of(result), layout_of(result), corners), wanted)
-    if first_user := _shared_by(op):
+            corners.append(_with(origin, op.axis, shape_of(op.source)[op.axis]))
+        tile = _gathered(list(zip(sources, corners, strict=True)), wanted, room)
+    if tile.type == op.tile.type and (reduction := _tuple_reduction_of(op)):
         # The second halves of a tuple's exchanges go after all the first halves, so that one barrier serves them all.
-        tile.owner.move_before(first_user)
-    return emit("arith.trunci", [tile], result) if _is_bool(result) else tile
+        tile.owner.move_before(reduction)
+    return _retyped(tile, op.tile.type)
 
 
-def _shared_by(op: ir.OpView) -> ir.OpView | None:
+def _tuple_reduction_of(op: ir.OpView) -> ir.OpView | None:
     user, *others = users(op.tile) or [None]
-    is_tuple_reduction = (
-        isinstance(user, tw.Reduce) and len(user.sources) > 1 and user.operation.block == op.operation.block
-    )
-    return user if is_tuple_reduction and not others and not _is_bool(op.tile.type) else None
+    if others or not isinstance(user, tw.Reduce):
+        return None
+    return user if len(user.sources) > 1 and user.operation.block == op.operation.block else None
 
 
-def _is_bool(tile: ir.Type) -> bool:
-    return bool(element_of(tile) == int_type(1))
+def _retyped(tile: ir.Value, to: ir.Type) -> ir.Value:
+    old, new = element_of(tile).width, element_of(to).width
+    name = "arith.extui" if old < new else "arith.trunci" if old > new else "arith.bitcast"
+    return tile if tile.type == to else emit(name, [tile], to)
 
 
-def _storable(tile: ir.Value) -> ir.Value:
-    return (
-        emit("arith.extui", [tile], tile_type(shape_of(tile), int_type(8), layout_of(tile)))
-        if _is_bool(tile.type)
-        else tile
-    )
+def _with(numbers: Shape, axis: int, number: int) -> Shape:
+    return *numbers[:axis], number, *numbers[axis + 1 :]
 
 
-def _filled(tiles: list[ir.Value], shape: tuple[int, ...], reader: Layout | None, corners: list[list[int]]) -> ir.Value:
-    """A new buffer that holds each tile at its corner. It is row-major unless a `reader` is given to suit."""
-    layout = None
-    if reader:
-        # A thread's widest run, on either side, decides which axis is dense.
-        dense = max(
-            reversed(range(len(shape))),
-            key=lambda axis: (reader.contiguous(axis), layout_of(tiles[0]).contiguous(axis)),
+def _gathered(parts: Sequence[Placed], wanted: ir.Type, room: int) -> ir.Value:
+    """The tile that some parts make up."""
+    shape, layouts = shape_of(wanted), [layout_of(wanted), *(layout_of(tile) for tile, _ in parts)]
+    axes, element = range(len(shape)), element_of(wanted)
+    # A thread's widest run, on either side, decides which axis is dense.
+    dense = max(reversed(axes), key=lambda axis: [layout.contiguous(axis) for layout in layouts[:2]])
+    cut = min(axes, key=lambda axis: (bytes_of(wanted) // shape[axis] > room, _spread(layouts, shape, axis)))
+    width, pieces = max(room * shape[cut] // bytes_of(wanted), 1), []
+    for start in range(0, shape[cut], width):
+        piece = _with(shape, cut, min(width, shape[cut] - start))
+        buffer = tw.Alloc(shared_type(piece, element, SharedLayout.swizzled(piece, itemsize_of(wanted), dense))).buffer
+        for tile, corner in parts:
+            _write(buffer, tile, _with(corner, cut, corner[cut] - start))
+        pieces.append(_read(buffer, wanted, cut, start))
+    return functools.reduce(arith.ori, pieces)
+
+
+def _spread(layouts: Sequence[Layout], shape: Shape, axis: int) -> float:
+    """How much of an axis the threads span. The less, the fewer registers each piece along it involves."""
+    return sum(int(steps(layout.owners, len(shape))[:, axis].max()) + 1 for layout in layouts) / shape[axis]
+
+
+def _reinterpreted(source: ir.Value, wanted: ir.Type, room: int) -> ir.Value:
+    """The same bytes as another tile. A piece is whole rows of both."""
+    sides, size, pieces = (source.type, wanted), bytes_of(wanted), []
+    axes = [next(iter(long_axes(shape_of(side))), 0) for side in sides]
+    rows = [size // shape_of(side)[axis] for side, axis in zip(sides, axes, strict=True)]
+    step = max(room // math.lcm(*rows), 1) * math.lcm(*rows)
+    for start in range(0, size, step):
+        written, read = (
+            shared_type(_with(shape_of(side), axis, min(step, size - start) // row), element_of(side))
+            for side, axis, row in zip(sides, axes, rows, strict=True)
         )
-        layout = SharedLayout.swizzled(shape, itemsize_of(tiles[0]), dense)
-    buffer = tw.Alloc(shared_type(shape, element_of(tiles[0]), layout)).buffer
-    for tile, corner in zip(tiles, corners, strict=True):
-        is_spread = any(digit.axis is not None for digit in layout_of(tile).blocks)
-        (tw.Share if is_spread else tw.Store)(buffer, tile, [value_of(at) for at in corner])
-    return buffer
+        buffer = tw.Alloc(written).buffer
+        _write(buffer, source, _with((0,) * len(shape_of(source)), axes[0], -start // rows[0]))
+        pieces.append(_read(tw.Reinterpret(buffer, read).view, wanted, axes[1], start // rows[1]))
+    return functools.reduce(arith.ori, pieces)
+
+
+def _write(buffer: ir.Value, tile: ir.Value, corner: Shape) -> None:
+    is_spread = any(digit.axis is not None for digit in layout_of(tile).blocks)
+    (tw.Share if is_spread else tw.Store)(buffer, tile, [value_of(at) for at in corner])
+
+
+def _read(buffer: ir.Value, wanted: ir.Type, axis: int, start: int) -> ir.Value:
+    """A tile, of which the buffer holds the part from `start` along an axis."""
+    corner = _with((0,) * len(shape_of(wanted)), axis, -start)
+    return tw.Load(buffer, [value_of(at) for at in corner], wanted).tile

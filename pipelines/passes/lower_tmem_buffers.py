@@ -1,4 +1,5 @@
 import math
+from collections.abc import Iterator
 
 from mlir import ir
 from mlir.dialects import arith
@@ -17,9 +18,9 @@ from tilewright.dialect.types import (
     tmem_type,
 )
 from tilewright.pipelines.analysis.tmem import is_direct
-from tilewright.pipelines.integer import Index, index, value_of
+from tilewright.pipelines.integer import Condition, Index, all_of, index, less, value_of
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import before, constant, load_whole, replace, store_whole, users
+from tilewright.pipelines.rewrite import before, constant, load_whole, only_if, replace, store_whole, users
 
 _PIECE_COLUMNS = 32
 
@@ -62,6 +63,15 @@ def _pieces(cells: TmemLayout) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
     ]
 
 
+def _reached_pieces(access: tw.Access) -> Iterator[tuple[tuple[int, ...], tuple[int, ...], Condition]]:
+    """Each piece that an access may touch, and whether it does."""
+    for corner, shape in _pieces(memory_of(access.memory).cells):
+        spans = zip(map(index, access.offsets), shape_of(access.tile), corner, shape, strict=True)
+        meets = all_of(*(all_of(less(at, start + size), less(start - length, at)) for at, length, start, size in spans))
+        if meets is not False:
+            yield corner, shape, meets
+
+
 def _offsets(numbers: list[Index] | tuple[int, ...]) -> list[ir.Value]:
     return [value_of(number) for number in numbers]
 
@@ -74,10 +84,10 @@ def _load_in_pieces(load: tw.Load) -> None:
     element = element_of(load.tile)
     scratch = tw.Alloc(shared_type(shape_of(load.tile), element)).buffer
     store_whole(scratch, constant(load.fill, load.tile.type))
-    for corner, shape in _pieces(memory_of(load.memory).cells):
-        tw.Store(
-            scratch, tw.Load(load.memory, _offsets(corner), tile_type(shape, element)).tile, _relative(corner, load)
-        )
+    for corner, shape, meets in _reached_pieces(load):
+        with only_if(meets):
+            piece = tw.Load(load.memory, _offsets(corner), tile_type(shape, element)).tile
+            tw.Store(scratch, piece, _relative(corner, load))
     replace(load, load_whole(scratch, load.tile.type))
 
 
@@ -86,10 +96,11 @@ def _store_in_pieces(store: tw.Store) -> None:
     scratch, marks = (tw.Alloc(shared_type(shape_of(store.tile), kind)).buffer for kind in (element, byte))
     store_whole(scratch, store.tile)
     store_whole(marks, constant(1, tile_type(shape_of(store.tile), byte)))
-    for corner, shape in _pieces(memory_of(store.memory).cells):
-        old = tw.Load(store.memory, _offsets(corner), tile_type(shape, element)).tile
-        new = tw.Load(scratch, _relative(corner, store), old.type).tile
-        marked = tw.Load(marks, _relative(corner, store), tile_type(shape, byte)).tile
-        covered = arith.cmpi(arith.CmpIPredicate.ne, marked, constant(0, marked.type))
-        tw.Store(store.memory, arith.select(covered, new, old), _offsets(corner))
+    for corner, shape, meets in _reached_pieces(store):
+        with only_if(meets):
+            old = tw.Load(store.memory, _offsets(corner), tile_type(shape, element)).tile
+            new = tw.Load(scratch, _relative(corner, store), old.type).tile
+            marked = tw.Load(marks, _relative(corner, store), tile_type(shape, byte)).tile
+            covered = arith.cmpi(arith.CmpIPredicate.ne, marked, constant(0, marked.type))
+            tw.Store(store.memory, arith.select(covered, new, old), _offsets(corner))
     store.erase()

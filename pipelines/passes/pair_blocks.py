@@ -8,7 +8,7 @@ from tilewright.pipelines.analysis import tma
 from tilewright.pipelines.analysis.buffers import declarations
 from tilewright.pipelines.analysis.flow import dependencies
 from tilewright.pipelines.analysis.products import SAFE_COLUMNS
-from tilewright.pipelines.analysis.views import is_global_access, writes_global
+from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, writes_global
 from tilewright.pipelines.integer import Index, Int, index, less, truth, value_of
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.rewrite import after, before, only_if, users
@@ -48,6 +48,10 @@ def pair_blocks(kernel: Kernel) -> None:
 def _shared_loads(kernel: Kernel, offset: ir.Value) -> list[tw.TmaLoad]:
     """The loads that do not depend on an offset, provided that both blocks take the same turns in every ring."""
     if kernel.walk((tw.Print, tw.Assert, scf.WhileOp)) or offset in dependencies(kernel.walk(tw.Take))[1]:
+        return []
+    # The tile outside the shape still reads, and could race with the writes of a real one.
+    tensors = GlobalAccesses(kernel)
+    if any(not writes_global(op) and not tensors.is_constant(op) for op in filter(is_global_access, kernel.walk())):
         return []
     return [
         load

@@ -1,17 +1,16 @@
-import itertools
+from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import error_at, note_at
-from tilewright.dialect.types import memory_of
 from tilewright.pipelines.analysis.accesses import Place, place_of
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.hazard_messages import hazard_error
 from tilewright.pipelines.analysis.hazards import Hazards
 from tilewright.pipelines.analysis.in_flight import Need, State
 from tilewright.pipelines.analysis.legality import check_legality
-from tilewright.pipelines.analysis.liveness import Liveness
+from tilewright.pipelines.analysis.liveness import Lifetime, Liveness
 from tilewright.pipelines.analysis.ownership import check_ownership
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.shared_memory import control_bytes, shared_bytes, turns_of
@@ -41,34 +40,52 @@ def _refuse(op: ir.OpView, needs: list[Need], state: State) -> list[ir.OpView]:
     raise hazard_error(op, needs)
 
 
+class _Tenant(NamedTuple):
+    """One copy of a buffer, or some mbarriers. `turns` are the acquires that fill a ring's buffer."""
+
+    op: ir.OpView
+    place: Place
+    lifetime: Lifetime
+    turns: set[ir.OpView] | None = None
+
+
 def _check_overlaps(kernel: Kernel) -> None:
-    liveness = Liveness(kernel)
-    placed = [(op, place, liveness[op]) for op in kernel.walk((tw.Alloc, tw.Carve)) for place in _copies(op)]
+    live: list[_Tenant] = []
+    for tenant in sorted(_tenants(kernel), key=lambda tenant: tenant.lifetime.first):
+        live = [other for other in live if other.lifetime.overlaps(tenant.lifetime)]
+        for other in live:
+            if other.place.overlaps(tenant.place) and not _take_turns(other, tenant):
+                memory = "TMem" if tenant.place.space == "tmem" else "shared memory"
+                message = f"this overlaps something that is live in {memory} at the same time"
+                raise error_at(tenant.op, message, note_at(other.op, "that is here"))
+        live.append(tenant)
+
+
+def _tenants(kernel: Kernel) -> list[_Tenant]:
+    """Buffers that take turns in the very same bytes of a ring count as one, so that there are few to compare."""
+    liveness, tenants = Liveness(kernel), []
+    turns_at: dict[tuple[ir.Value, int, Place], set[ir.OpView]] = {}
+    for op in kernel.walk((tw.Alloc, tw.Carve)):
+        if isinstance(op, tw.Carve) or op.ring is None:
+            tenants.append(_Tenant(op, place_of(op, all_stages=True), liveness[op]))
+            continue
+        first, turns = place_of(op), turns_of(op)
+        if (key := (op.ring, op.stride, first)) in turns_at and not turns_at[key] & turns:
+            turns_at[key] |= turns
+            continue
+        turns_at[key] = turns
+        for shift in (stage * op.stride for stage in range(op.ring.owner.stages)):
+            place = Place("shared", None, first.start + shift, first.stop + shift)
+            tenants.append(_Tenant(op, place, liveness[op], turns))
     for op in kernel.walk((tw.NewRing, tw.NewRegion)):
-        placed.append((op, Place("shared", None, op.offset, op.offset + control_bytes(op)), liveness.always))
-    for (one, place, lifetime), (other, other_place, other_lifetime) in itertools.combinations(placed, 2):
-        if lifetime.overlaps(other_lifetime) and place.overlaps(other_place) and not _take_turns(one, other):
-            memory = "TMem" if place.space == "tmem" else "shared memory"
-            raise error_at(
-                other,
-                f"this overlaps something that is live in {memory} at the same time",
-                note_at(one, "that is here"),
-            )
+        tenants.append(_Tenant(op, Place("shared", None, op.offset, op.offset + control_bytes(op)), liveness.always))
+    return tenants
 
 
-def _copies(op: tw.Alloc | tw.Carve) -> list[Place]:
-    if isinstance(op, tw.Carve) or op.ring is None:
-        return [place_of(op, all_stages=True)]
-    starts = (op.offset + stage * op.stride for stage in range(op.ring.owner.stages))
-    return [Place("shared", None, start, start + memory_of(op.buffer).layout.size) for start in starts]
-
-
-def _take_turns(one: ir.OpView, other: ir.OpView) -> bool:
+def _take_turns(one: _Tenant, other: _Tenant) -> bool:
     """Whether two buffers overlap only within a slot of their ring, and no turn fills both."""
-    if not (isinstance(one, tw.Alloc) and isinstance(other, tw.Alloc)) or one.ring is None or one == other:
+    if one.turns is None or other.turns is None or one.op == other.op or one.turns & other.turns:
         return False
-    first, second = place_of(one), place_of(other)
-    in_one_slot = (
-        one.stride == other.stride and max(first.stop, second.stop) - min(first.start, second.start) <= one.stride
-    )
-    return one.ring == other.ring and in_one_slot and not turns_of(one) & turns_of(other)
+    first, second, stride = place_of(one.op), place_of(other.op), one.op.stride
+    in_one_slot = max(first.stop, second.stop) - min(first.start, second.start) <= stride
+    return bool(one.op.ring == other.op.ring and other.op.stride == stride and in_one_slot)

@@ -85,6 +85,8 @@ def tensor_box(thread: Threads, tiling: Tiling, corner: list[int], by_rows: bool
         offsets = (offsets[:, None] + indices * tiling.strides[axis]).ravel()
         inside = (inside[:, None] & (indices >= 0) & (indices < tiling.extents[axis])).ravel()
     start, end = max(first, 0), min(first + row_bytes, tiling.extents[0] * tiling.itemsize)
+    if not (inside.any() and start < end) and not thread.block.machine.memory.find(tiling.address):
+        raise thread.hazard("a box lies wholly out of bounds, which faults if the tensor map starts outside memory")
     addresses = tiling.address + start + offsets[inside]
     return GlobalBox(
         len(offsets), row_bytes, np.flatnonzero(inside), addresses, start - first, max(end - start, 0), tiling

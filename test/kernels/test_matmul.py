@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.kernels import matmul, matmul_schedule
+from tilewright.kernels.matmul_schedule import Schedule
 
 bf16, fp8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
@@ -139,14 +140,51 @@ def test_bad_calls_are_refused_before_a_launch(call, error, words):
     assert not run.launches
 
 
+def plan(m, n, k, accumulators=1):
+    return matmul_schedule.plan(1, m, n, k, tw.bfloat16, accumulators, False, tw.Device("sm_90a", 132))
+
+
 def test_tiles_shrink_to_fill_the_gpu_and_to_fit_the_accumulators():
     def area(size, accumulators=1):
-        schedule = matmul_schedule.choose(
-            1, size, size, size, tw.bfloat16, accumulators, False, tw.Device("sm_90a", 132)
-        )
+        schedule, _ = plan(size, size, size, accumulators)
         return schedule.rows * schedule.columns
 
-    assert area(512) < area(8192, accumulators=2) < area(8192) == 128 * 256
+    assert area(512) < area(8192, accumulators=2) < area(8192)
+
+
+def test_few_tiles_and_a_long_k_split_it():
+    assert plan(128, 256, 32768)[1] > 1
+    assert plan(4096, 4096, 32768)[1] == 1
+
+
+@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (28672, 4096), (8192, 28672), (1000, 77), (256, 16384)])
+def test_a_sweep_of_m_compiles_a_dozen_kernels_at_most(n, k):
+    schedules = {plan(m, n, k)[0] for m in range(1, 8193, 3)}
+    assert len(schedules) + any(schedule.split for schedule in schedules) <= 12
+
+
+SCHEDULES = {
+    "swapped": (Schedule(24, 128, 64, swapped=True), 1),
+    "swapped and narrow": (Schedule(16, 40, 128, swapped=True, once=True), 1),
+    "three warpgroups": (Schedule(192, 48, 64), 1),
+    "paired": (Schedule(128, 64, 64, cluster=2), 1),
+    "split": (Schedule(64, 64, 64, split=True), 3),
+    "split with an empty part": (Schedule(64, 64, 128, split=True), 4),
+}
+
+
+@pytest.mark.parametrize("case", SCHEDULES)
+def test_every_kind_of_schedule_honours_the_epilogue(device, monkeypatch, case):
+    monkeypatch.setattr(matmul_schedule, "plan", lambda *problem: SCHEDULES[case])
+    a, b, bias, residual = whole(70, 264), whole(139, 264).T, whole(139), whole(70, 144)[:, :139]
+    out = np.full((70, 144), 7, np.float16)
+    # The launcher would replay an earlier case's launch for the same shapes, were it not for this closure.
+    matmul(
+        a, b, bias, residual, epilogue=lambda acc, bias, extra: acc + bias - extra if case else acc, out=out[:, :139]
+    )
+    assert_equal(out[:, :139], product(a, b) + bias - residual, np.float16)
+    assert (out[:, 139:] == 7).all()
+    assert len(device.launches) == 1 + SCHEDULES[case][0].split
 
 
 def test_the_linear_example(device, capsys):

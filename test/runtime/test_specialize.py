@@ -96,9 +96,9 @@ def test_overlap_is_exact(x, out):
 def test_map_geometry():
     def geometry(shape, **recipe):
         found = map_geometry(MapRecipe((0, 1), (8, 64), 128, **recipe), tw.float16, shape, (256, 1))
-        return "hollow" if found.hollow else (found.shape, found.strides, found.box, found.shift)
+        return "hollow" if found.hollow else (found.shape, found.strides, found.box)
 
-    assert geometry((5, 203)) == ((5, 203), (512, 2), (8, 64), 0)
-    assert geometry((5, 203), stores=True) == ((5, 200), (512, 2), (8, 64), 0)
-    assert geometry((5, 203), bounded=0) == ((6, 5, 203), (512, 512, 2), (1, 8, 64), -2560)
+    assert geometry((5, 203)) == ((5, 203), (512, 2), (8, 64))
+    assert geometry((5, 203), stores=True) == ((5, 200), (512, 2), (8, 64))
+    assert geometry((5, 203), bounded=0) == ((2**25 + 1, 6, 2**25, 203), (2**39 - 512, 512, 512, 2), (1, 1, 8, 64))
     assert geometry((5, 7), stores=True) == geometry((0, 64)) == geometry((0, 64), bounded=0) == "hollow"

@@ -20,7 +20,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from tilewright.core.dtypes import DTYPES
-from tilewright.simulator import TensorMap, run_ptx
+from tilewright.simulator import run_ptx
+from tilewright.simulator.tensor_map import encode
 
 SHIM = """
 void *(*lookup)(const char *);
@@ -117,11 +118,8 @@ def encode_map(out, dtype, rank, address, extents, strides, box, steps, interlea
     require(out % 64 == 0 and strides and i32(interleave) == 0)
     rank, dtype = i32(rank), DTYPES[MAP_TYPES[i32(dtype)]]
     shape, strides = (c_uint64 * rank).from_address(extents), (c_uint64 * (rank - 1)).from_address(strides)
-    interface = {"data": (address, False), "typestr": f"<u{dtype.itemsize}", "version": 3}
-    interface |= {"shape": tuple(shape)[::-1], "strides": (dtype.itemsize, *strides)[::-1]}
-    array = np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
-    described = TensorMap(array, (c_uint * rank).from_address(box)[::-1], (0, 32, 64, 128)[i32(swizzle)])
-    ctypes.memmove(out, described.to_bytes(), 128)
+    steps, sides = (dtype.itemsize, *strides)[::-1], (c_uint * rank).from_address(box)[::-1]
+    ctypes.memmove(out, encode(address, dtype.numpy, shape[::-1], steps, sides, (0, 32, 64, 128)[i32(swizzle)]), 128)
 
 
 def launch(config, function, parameters):

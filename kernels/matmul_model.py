@@ -1,0 +1,93 @@
+"""Estimates a matmul's time from its waves of tiles, what each step costs an SM, and the traffic to DRAM.
+
+The constants are microseconds, fitted by least squares to timings of many tiles and shapes on an H100.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FRAGMENT_ROWS = 64
+# One step along K fills a 128-byte swizzle.
+STEP_BYTES = 128
+_MOST_SPLITS = 32
+
+
+class Costs(NamedTuple):
+    launch: float = 6.97
+    # In one step: for each accumulator element; for each row that MMAs read; for each row fetched from L2; at least.
+    multiply: float = 1.94e-05
+    read: float = 0.00084
+    fetch: float = 0.00115
+    step: float = 0.182
+    # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
+    tile: float = 0.117
+    store: float = 3.25e-05
+    transposed_store: float = 5.39e-05
+    dram_byte: float = 4.03e-07
+    second_kernel: float = 2.47
+    partial_element: float = 2.1e-06
+    # The share of a last wave's idle time that is lost. The rest comes back as clock speed and L2 bandwidth.
+    idleness: float = 1.0
+    # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
+    overlap: float = 12.7
+    dram_overlap: float = 3.62
+
+
+class Problem(NamedTuple):
+    """All of a product but M."""
+
+    batches: int
+    n: int
+    k_bytes: int
+    accumulators: int
+    sms: int
+
+
+class Tiles(NamedTuple):
+    """One entry in each array for each schedule."""
+
+    rows: NDArray[Any]
+    columns: NDArray[Any]
+    depth_bytes: NDArray[Any]
+    swapped: NDArray[Any]
+    split: NDArray[Any]
+
+
+def _ceil(numerator: Any, denominator: Any) -> Any:
+    return -(-numerator // denominator)
+
+
+def _overlapped(power: float, *costs: Any) -> Any:
+    return sum(cost**power for cost in costs) ** (1 / power)
+
+
+def estimate(problem: Problem, heights: NDArray[Any], tiles: Tiles) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each M and each schedule, the time, and the parts of K that go with it: enough to fill one wave."""
+    m = heights[:, None]
+    count = problem.batches * _ceil(m, tiles.rows) * _ceil(problem.n, tiles.columns)
+    splits = np.where(tiles.split, np.clip(problem.sms // np.maximum(count, 1), 2, _MOST_SPLITS), 1)
+    return time(problem, m, tiles, splits, Costs()), splits
+
+
+def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> NDArray[Any]:
+    batches, n, k_bytes, accumulators, sms = problem
+    tall, wide = np.where(tiles.swapped, tiles.columns, tiles.rows), np.where(tiles.swapped, tiles.rows, tiles.columns)
+    fragments = accumulators * _ceil(tall, FRAGMENT_ROWS)
+    step = _overlapped(
+        costs.overlap,
+        costs.multiply * fragments * FRAGMENT_ROWS * wide,
+        costs.read * fragments * (FRAGMENT_ROWS + wide),
+        costs.fetch * (np.minimum(tiles.rows, _ceil(m, 16) * 16) + accumulators * tiles.columns),
+        costs.step * STEP_BYTES / tiles.depth_bytes,
+    )
+    steps = _ceil(_ceil(k_bytes, tiles.depth_bytes), splits) * tiles.depth_bytes / STEP_BYTES
+    store = np.where(tiles.swapped, costs.transposed_store, costs.store) * accumulators * tiles.rows * tiles.columns
+    count = batches * splits * _ceil(m, tiles.rows) * _ceil(n, tiles.columns)
+    waves = costs.idleness * _ceil(count, sms) + (1 - costs.idleness) * np.maximum(count / sms, 1)
+    dram = costs.dram_byte * batches * (m + accumulators * n) * k_bytes
+    summing = tiles.split * (costs.second_kernel + costs.partial_element * batches * accumulators * splits * m * n)
+    return np.asarray(
+        costs.launch + _overlapped(costs.dram_overlap, waves * (steps * step + costs.tile + store), dram) + summing
+    )
