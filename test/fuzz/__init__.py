@@ -1,0 +1,1 @@
+"""Seeded random kernels, compared with NumPy. For long runs, see `python -m fuzz --help` in `test/`."""

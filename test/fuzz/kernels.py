@@ -1,0 +1,265 @@
+"""Writes whole kernels: the division of work, loops and branches, and stores that no two iterations share."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+from fuzz.program import FLOATS, INTEGERS, Scalar, Value, listed, spelled
+from fuzz.tiles import TileWriter
+
+_DEEPEST = 5
+
+
+@dataclass(frozen=True)
+class Case:
+    """`arguments` are TensorSpecs, lists of them and integers. `aliases` maps an argument to another that it is."""
+
+    source: str
+    arguments: dict
+    aliases: dict
+    options: dict
+    grid: tuple[int, int] | None
+
+    def __str__(self):
+        facts = {**self.arguments, **self.aliases, "options": self.options, "grid": self.grid}
+        described = (f"# {name}: {listed(fact) if isinstance(fact, list) else fact}" for name, fact in facts.items())
+        return "\n".join([*described, self.source])
+
+
+def generate(seed, crowd=1):
+    """`crowd` multiplies the rows of tiles, so that the blocks of a real GPU each get several."""
+    return _KernelWriter(seed).case(crowd)
+
+
+class _KernelWriter(TileWriter):
+    def case(self, crowd):
+        self.fuel, self.aliases, self.grid = self.pick(1, 1, 2, 2, 3, 3, 4, 6), {}, None
+        self.counts = self.pick(1, 2, 2, 3) * crowd, self.pick(1, 1, 1, 2)
+        self.block_shape = self.extents[0], self.extent(self.extents[:1])
+        if self.chance(0.15):
+            self.load(self.shape(), self.dtype())
+        early = self.new_buffer(self.shape(), self.dtype()) if self.chance(0.1) else None
+        with self._work():
+            if early:
+                self.fill_buffer(early)
+            if self.chance(0.4):
+                self.fuel -= 1
+                self._accumulated(self.block_shape, self.total_type(), along=self.origin)
+                self._store(self._epilogue(self.values[-1]))
+            else:
+                self._store()
+            while self.fuel > 0:
+                self._statement()
+            for memory in self.memories:
+                if memory.name.startswith("b") and self.chance(0.7):
+                    self._store(self._read(memory, memory.shape))
+        header = f"def kernel({', '.join([*self.arguments, *self.aliases])}):"
+        return Case("\n".join([header, *self.lines, ""]), self.arguments, self.aliases, self._options(), self.grid)
+
+    def _options(self):
+        choices = {
+            "warps": (4, 4, 8, 8, 12, 16, 6, *(1, 2, 3) * (self.most_elements <= 1024)),
+            "stages": (1, 2, 3, 4),
+            "cluster": (1, 2, 2, 2, 4),
+            "store_buffers": (1, 2, 3),
+            "persistent": (False, True),
+        }
+        return {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
+
+    @contextlib.contextmanager
+    def _work(self):
+        """Opens the scope of one iteration, whose tile is at `origin`."""
+        (height, width), (rows, columns) = self.block_shape, self.counts
+        self.origin = Scalar("m", (rows - 1) * height), Scalar("n", (columns - 1) * width)
+        form, self.group = self.weighted({"tiles": 6, "groups": 1, "grid": 2}), ""
+        if form == "grid":
+            self.grid = self.counts
+            self.write(f"m, n = tw.program_id(0) * {height}, tw.program_id(1) * {width}")
+            self.counters += self.origin
+            yield
+            return
+        down, across = (self.scalar_argument(self.pick(at.most + 1, at.most + size)) for at, size in self._origin_sizes)
+        if form == "groups":
+            self.group, first = "[g]", self.tensor((2,), "int32")
+            shape = f"lambda g: ({down} - tw.abs({first}[g]) // 3 * {height}, {across})"
+            header = f"for g, m, n in tw.tiles({shape}, {self.block_shape}, groups=2):"
+        else:
+            header = f"for m, n in tw.tiles(({down}, {across}), {self.block_shape}):"
+        with self.block(header, *self.origin):
+            yield
+
+    @property
+    def _origin_sizes(self):
+        return list(zip(self.origin, self.block_shape, strict=True))
+
+    def recipes(self, shape, dtype):
+        nests = self.depth < _DEEPEST
+        return super().recipes(shape, dtype) | {
+            self._carried: 4 * nests,
+            self._accumulated: 4 * nests * (len(shape) == 2),
+            self._branched: 3 * nests,
+        }
+
+    @contextlib.contextmanager
+    def _loop(self):
+        counter, step, trips = self.name("k"), self.pick(1, 16, 32, 32, 64, 64), self.pick(0, 1, 2, 2, 2, 3, 3, 5)
+        form = self.weighted({"argument": 5, "constant": 2, "computed": 2, "while": 1})
+        trips = min(trips, 2) if self.depth > 2 else trips
+        if form == "computed":
+            trips, stop = 2, f"({self.number()}) * {step}"
+        else:
+            stop = max(trips, 1) * step if form == "constant" else self.scalar_argument(trips * step)
+        counted = Scalar(counter, max(trips - 1, 0) * step)
+        if form == "while":
+            self.write(f"{counter} = 0")
+        header = f"while {counter} < {stop}:" if form == "while" else f"for {counter} in range(0, {stop}, {step}):"
+        with self.block(header, counted):
+            yield counted
+            if form == "while":
+                self.write(f"{counter} = {counter} + {step}")
+
+    def _variable(self, initial):
+        return self.define(initial, initial.shape, initial.dtype)
+
+    def _sometimes_a_statement(self):
+        if self.fuel > 0 and self.chance(0.3):
+            self._statement()
+
+    def _carried(self, shape, dtype):
+        variables = [self._variable(self.tile(shape, dtype)) for _ in range(self.pick(1, 1, 2))]
+        with self._loop():
+            forms = ["{1}", *["{0} + {1}", "{0} + {1}", "tw.maximum({0}, {1})"] * (dtype in FLOATS + INTEGERS)]
+            following = [self.pick(*forms).format(other, self.tile(shape, dtype)) for other in reversed(variables)]
+            self._sometimes_a_statement()
+            self.write(f"{', '.join(map(str, variables))} = {', '.join(following)}")
+        return variables[0]
+
+    def _accumulated(self, shape, dtype, along=(None, None)):
+        total = dtype if dtype in ("float32", "int32") else self.total_type()
+        zeros = f"tw.full({shape}, 0, {spelled(total)})"
+        totals = [
+            self.define(zeros if self.chance(0.8) else self.tile(shape, total), shape, total)
+            for _ in range(1 + self.chance(0.15))
+        ]
+        outside = self.values[: -len(totals)] if self.chance(0.8) else self.values
+        with self._loop() as counter:
+            self.values = [value for value in outside if value not in totals or outside is self.values]
+            for acc in totals + totals[: self.chance(0.1)]:
+                with self.block(f"if {self.condition()}:") if self.chance(0.08) else contextlib.nullcontext():
+                    self._accumulate(acc, (*along, counter))
+            self._sometimes_a_statement()
+        if len(totals) == 2:
+            totals[0] = self.define(f"{totals[0]} - {totals[1]}", shape, total)
+        self.values.append(totals[0])
+        return self.cast(totals[0], dtype)
+
+    def _accumulate(self, acc, along):
+        form = self.weighted({"chained": 8, "added": 1, "rescaled": 1})
+        start = {"chained": acc, "added": None, "rescaled": f"tw.minimum({acc}, 9)"}[form]
+        self.write(f"{acc} = {f'{acc} + ' * (form == 'added')}{self.dot(acc.shape, acc.dtype, start, along)}")
+
+    def _epilogue(self, acc):
+        rows, columns = acc.shape
+        for _ in range(self.pick(0, 0, 1, 2)):
+            shape, along = self.pick(((columns,), self.origin[1:]), (acc.shape, self.origin), ((rows, 1), None))
+            extra = self.cast(self.load(shape, self.dtype(), along), acc.dtype)
+            acc = self.define(self.pick("{} + {}", "tw.maximum({}, {})").format(acc, extra), acc.shape, acc.dtype)
+        return acc
+
+    def _branched(self, shape, dtype):
+        variable, condition = self._variable(self.tile(shape, dtype)), self.condition()
+        for header in [f"if {condition}:", "else:"][: self.pick(1, 2)]:
+            with self.block(header):
+                self._sometimes_a_statement()
+                self.write(f"{variable} = {self.tile(shape, dtype)}")
+        return variable
+
+    def _statement(self):
+        self.fuel -= 1
+        nests = self.depth < _DEEPEST
+        self.weighted(
+            {
+                self._store: 5,
+                self._overwrite: 5 * bool(self.memories),
+                self._new_workspace: 1,
+                self._in_place: 1,
+                self._atomic_add: 1,
+                self._scatter: 1,
+                self._nested: 2 * nests,
+            }
+        )()
+
+    def _nested(self):
+        with self._loop() if self.chance(0.6) else self.block(f"if {self.condition()}:"):
+            self._statement()
+            self._sometimes_a_statement()
+
+    def _any_tile(self):
+        return self.tile(
+            self.pick(*self.values).shape if self.values and self.chance(0.5) else self.shape(), self.dtype()
+        )
+
+    def _own_part(self, shape, dtype):
+        """A new tensor, and the offsets of a part of it that only this iteration touches."""
+        numbers = [f"{at} // {size}" for at, size in self._origin_sizes]
+        counts = list(self.counts)
+        if len(shape) == 1:
+            numbers, counts = [f"({numbers[0]} * {counts[1]} + {numbers[1]})"], [math.prod(counts)]
+        numbers, counts = ["0"] * (len(shape) - len(numbers)) + numbers, [1] * (len(shape) - len(counts)) + counts
+        offsets = [f"{number} * {size}" for number, size in zip(numbers, shape, strict=True)]
+        sizes = [self.ragged(count * size) for count, size in zip(counts, shape, strict=True)]
+        tensor = self.tensor([2] * bool(self.group) + sizes, dtype)
+        return tensor, listed(self.origin if shape == self.block_shape else offsets)
+
+    def _own_view(self, shape, dtype):
+        """A view of a new tensor that only this iteration touches."""
+        (m, height), (n, width) = self._origin_sizes
+        tensor = self.tensor([2] * bool(self.group) + [math.prod(self.counts), *shape], dtype)
+        return f"{tensor}{self.group}[{m} // {height} * {self.counts[1]} + {n} // {width}]"
+
+    def _store(self, value=None):
+        value = value or self._any_tile()
+        tensor, offsets = self._own_part(value.shape, self.pick(value.dtype, value.dtype, "float32", "bfloat16"))
+        self.write(f"{tensor}{self.group}.store({offsets}, {value})")
+
+    def _in_place(self):
+        shape, dtype = self.pick(self.block_shape, self.shape()), self.pick("float32", "float16", "int32")
+        target, offsets = self._own_part(shape, dtype)
+        source = self.name("x") if self.chance(0.5) else target
+        if source != target:
+            self.aliases[source] = target
+        old = self.define(f"{source}{self.group}.load({offsets}, {shape})", shape, dtype)
+        self.write(f"{target}{self.group}.store({offsets}, {old} + {self.tile(shape, dtype)})")
+
+    def _new_workspace(self):
+        shape, dtype = self.shape(), self.dtype()
+        workspace = Value(self.name("w"), shape, dtype)
+        self.write(f"{workspace} = {self._own_view(shape, dtype)}")
+        self.memories.append(workspace)
+        self._overwrite(workspace)
+        self._store(self._read(workspace, shape))
+
+    def _overwrite(self, memory=None):
+        memory = memory or self.pick(*self.memories)
+        if self.chance(0.1):
+            position = ", ".join(f"({self.index()}) % {size}" for size in memory.shape)
+            self.write(f"{memory}[{position}] = {self.number()}")
+            return
+        shape = tuple(self.pick(size, size, -(-size // 2)) for size in memory.shape)
+        value = self.tile(shape, memory.dtype)
+        self.write(f"{memory}.store({listed(map(self.offset_in, memory.shape, shape))}, {value})")
+
+    def _atomic_add(self):
+        shape = self.pick(self.block_shape, self.shape())
+        value = self.small(shape, self.pick("float32", "float32", "int32", "int64", *FLOATS))
+        offsets = [self.offset() for _ in shape]
+        tensor = self.tensor(
+            [self.ragged(at.most + size) for at, size in zip(offsets, shape, strict=True)], value.dtype
+        )
+        self.write(f"{tensor}.atomic_add({listed(offsets)}, {value})")
+
+    def _scatter(self):
+        value = self._any_tile()
+        count, offsets = value.shape[0], [self.offset_in(size, size) for size in value.shape[1:]]
+        rows = self.pick(f"{count - 1} - tw.arange({count})", f"tw.arange({count}) * 2 - 1")
+        self.write(f"{self._own_view(value.shape, value.dtype)}.scatter({rows}, {listed(offsets)}, {value})")
