@@ -50,9 +50,14 @@ _VALUED: dict[str, dict[str, Any]] = {
     "pass-pipeline": {"metavar": "PIPELINE", "help": "run passes, as in 'builtin.module(simplify,func.func(cse))'"},
     "lower-to": {"choices": [*map(str, Stage), "ptx", "cubin"], "help": "then run the standard pipeline up to a stage"},
     "target": {"choices": list(TARGETS), "help": "the GPU; by default the module's tw.target, or else sm_90a"},
-    "verify-diagnostics": {"choices": ["all", "only-expected"], "help": "compare diagnostics with expected-* comments"},
+    "verify-diagnostics": {
+        "choices": ["all", "only-expected"],
+        "metavar": "[=only-expected]",
+        "help": "compare diagnostics with expected-* comments",
+    },
     "verify-each": {
         "choices": ["true", "false", "1", "0"],
+        "metavar": "[=false]",
         "default": "true",
         "help": "verify after each of our passes",
     },

@@ -143,3 +143,15 @@ func.func @tma_store_in_uneven_bands(%memory: !matrix, %buffer: !buffer, %at: i3
   "tw.tma_store"(%memory, %buffer, %at, %at) {band = 24} : (!matrix, !buffer, i32, i32) -> ()
   return
 }
+
+// -----
+!buffer = !tw.shared<tensor<64xf16>, {}>
+func.func @stage_in_a_slot_of_another_ring() {
+  %ring = "tw.new_ring"() {stages = 2} : () -> !tw.ring
+  %other = "tw.new_ring"() {stages = 2} : () -> !tw.ring
+  %all = "tw.alloc"(%ring) : (!tw.ring) -> !buffer
+  %slot = "tw.acquire"(%other) : (!tw.ring) -> !tw.slot
+  // expected-error @below {{tw.stage: the slot must be one of the buffer's own ring}}
+  %0 = "tw.stage"(%all, %slot) : (!buffer, !tw.slot) -> !buffer
+  return
+}

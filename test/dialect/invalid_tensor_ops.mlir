@@ -126,3 +126,10 @@ func.func @scatter_to_float_rows(%memory: !tw.global<tensor<?x?xf16>>, %rows: te
   "tw.scatter"(%memory, %rows, %tile, %offset0) : (!tw.global<tensor<?x?xf16>>, tensor<8xf32>, tensor<8x8xf16>, i32) -> ()
   return
 }
+
+// -----
+func.func @transient_drops_an_axis(%t: !tw.global<tensor<?x?xf32>>, %c: i1) {
+  // expected-error @below {{tw.transient: the view must have the tensor's type}}
+  %0 = "tw.transient"(%t, %c) : (!tw.global<tensor<?x?xf32>>, i1) -> !tw.global<tensor<?xf32>>
+  return
+}

@@ -41,9 +41,9 @@ def test_the_widest_swizzle_that_fits_is_chosen(shape, dense, widest, swizzle, p
 
 @seeded
 @given(shapes, itemsizes)
-def test_a_plain_buffer_has_no_gaps(shape, itemsize):
+def test_a_plain_buffer_has_no_gaps_and_ends_on_a_chunk(shape, itemsize):
     layout = SharedLayout.plain(shape, itemsize)
-    assert layout.is_valid() and (layout.size, layout.panels) == (math.prod(shape) * itemsize, 1)
+    assert layout.is_valid() and (layout.size, layout.panels) == (16 * math.ceil(math.prod(shape) * itemsize / 16), 1)
 
 
 @seeded
@@ -54,7 +54,7 @@ def test_panels_start_on_the_pattern_and_waste_less_than_one(layout):
     if layout.swizzle:
         assert layout.panel_bytes % layout.alignment == 0 and 0 <= padding < layout.panels * layout.alignment
     else:
-        assert padding == 0
+        assert padding == -math.prod(layout.shape) * layout.itemsize % 16
 
 
 @seeded
