@@ -158,8 +158,8 @@ class TmaCopy(Op):
 class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     """Starts a copy into one `tw.stage` of a ring's buffer. Elements outside the tensor arrive as zero.
 
-    With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both. With `once`, L2
-    need not keep what is read. Elements past the end of the axis `unpadded` may be left as they were.
+    With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both.
+    Elements past the end of the axis `unpadded` may be left as they were.
     """
 
     memory = Operand(GLOBAL, reads(Agent.TMA_LOAD))
@@ -167,7 +167,6 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     offsets = Operand(INDEX, count=Count.MANY)
     shape = Attribute(INTS, ())
     multicast = Attribute(FLAG, False)
-    once = Attribute(FLAG, False)
     unpadded = Attribute(INT, None)
 
     @rule("the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`")

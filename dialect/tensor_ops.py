@@ -2,9 +2,10 @@
 
 from mlir import ir
 
-from tilewright.dialect.attributes import FLAG, INT, INTS, NUMBER
+from tilewright.dialect.attributes import INT, INTS, NUMBER
 from tilewright.dialect.declare import Attribute, Count, Op, Operand, Result, reads, rule, writes
 from tilewright.dialect.types import (
+    BOOL,
     GLOBAL,
     INDEX,
     LIST,
@@ -131,6 +132,18 @@ class Reorder(Op, name="reorder", pure=True):
         return sorted(self.order) == list(range(memory_of(self.source).rank)) and _is_view(self.view, self.source)
 
 
+class Transient(Op, name="transient", pure=True):
+    """The same view, but where `condition` holds, L2 evicts what is loaded through it before anything else."""
+
+    source = Operand(GLOBAL)
+    condition = Operand(BOOL)
+    view = Result(GLOBAL)
+
+    @rule("the view must have the tensor's type")
+    def view_keeps_type(self) -> bool:
+        return _is_view(self.view, self.source)
+
+
 class ListLength(Op, name="list_length", pure=True):
     """How many tensors a list holds."""
 
@@ -162,7 +175,7 @@ class Access(Op):
 
 
 class Load(Access, name="load"):
-    """Reads a tile. Elements outside the memory read as `fill`. With `once`, L2 need not keep what is read.
+    """Reads a tile. Elements outside the memory read as `fill`.
 
     Elements past the end of the axis `unpadded` may read as anything.
     """
@@ -171,7 +184,6 @@ class Load(Access, name="load"):
     offsets = Operand(INDEX, count=Count.MANY)
     tile = Result(TILE)
     fill = Attribute(NUMBER, 0)
-    once = Attribute(FLAG, False)
     unpadded = Attribute(INT, None)
 
 

@@ -113,12 +113,15 @@ def _launch(
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
     batch_axes, device = tuple(each[:-2] for each in axes), tw.device_of(outs[0])
     schedule, splits = matmul_schedule.plan(math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device)
+    once = matmul_schedule.read_once(schedule, m, n, a.shape[-1] * a.dtype.itemsize, device.sms)
     if not schedule.split:
         kernel = matmul_kernel.options(**schedule.options)
-        kernel(operands[0], operands[1:], narrowed, tuple(outs), epilogue, batch_axes, extra_axes, schedule, tf32)
+        kernel(operands[0], operands[1:], narrowed, tuple(outs), once, epilogue, batch_axes, extra_axes, schedule, tf32)
         return
     # Rows are padded to 16 bytes, so that TMA can write and read them whatever N is.
     padded = (splits, *batch, m, tw.cdiv(n, 4) * 4)
     partials = tuple(tw.as_array(tw.empty(padded, accumulator_dtype(a.dtype), like=outs[0])) for _ in b)
-    partial_products_kernel.options(**schedule.options)(operands[0], operands[1:], partials, batch_axes, schedule, tf32)
+    partial_products_kernel.options(**schedule.options)(
+        operands[0], operands[1:], partials, once, batch_axes, schedule, tf32
+    )
     sum_partials_kernel(partials, narrowed, tuple(outs), epilogue, extra_axes)

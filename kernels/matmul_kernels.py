@@ -17,7 +17,15 @@ def accumulator_dtype(dtype: tw.DType) -> tw.DType:
 
 
 def products(
-    left: tw.Tensor, rights: Sequence[tw.Tensor], m: Any, n: Any, start: Any, stop: Any, schedule: Schedule, tf32: bool
+    left: tw.Tensor,
+    rights: Sequence[tw.Tensor],
+    m: Any,
+    n: Any,
+    start: Any,
+    stop: Any,
+    once: Any,
+    schedule: Schedule,
+    tf32: bool,
 ) -> list[tw.Tile]:
     """The tile at (m, n) of each `left[:, start:stop] @ right[start:stop]`."""
     rows, columns, depth = schedule.rows, schedule.columns, schedule.depth
@@ -26,8 +34,8 @@ def products(
         for _ in rights
     ]
     for k in range(start, stop, depth):
-        x = left.load((m, k), (rows, depth), unpadded=0)
-        ys = [right.load((k, n), (depth, columns), once=schedule.once, unpadded=1) for right in rights]
+        x = left.load((m, k), (rows, depth), once=once[0], unpadded=0)
+        ys = [right.load((k, n), (depth, columns), once=once[1], unpadded=1) for right in rights]
         factors = [(y.T, x.T) if schedule.swapped else (x, y) for y in ys]
         sums = [
             acc + tw.dot(*pair) if schedule.promote else tw.dot(*pair, acc, tf32=tf32)
@@ -52,6 +60,7 @@ def matmul_kernel(
     b: tuple[tw.Tensor, ...],
     extra: tuple[Any, ...],
     out: tuple[tw.Tensor, ...],
+    once: tuple[Any, Any],
     epilogue: Epilogue | None,
     batch_axes: tw.constexpr,
     extra_axes: tw.constexpr,
@@ -60,7 +69,7 @@ def matmul_kernel(
 ) -> None:
     for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + (schedule.rows, schedule.columns)):
         left, rights = _matrices(a, b, batch, batch_axes)
-        sums = products(left, rights, m, n, 0, left.shape[1], schedule, tf32)
+        sums = products(left, rights, m, n, 0, left.shape[1], once, schedule, tf32)
         _finish(sums, (*batch, m, n), extra, extra_axes, out, epilogue)
 
 
@@ -69,6 +78,7 @@ def partial_products_kernel(
     a: tw.Tensor,
     b: tuple[tw.Tensor, ...],
     partials: tuple[tw.Tensor, ...],
+    once: tuple[Any, Any],
     batch_axes: tw.constexpr,
     schedule: tw.constexpr,
     tf32: tw.constexpr,
@@ -78,7 +88,9 @@ def partial_products_kernel(
     for split, *batch, m, n in tw.tiles(shape, (1,) * (len(shape) - 2) + (schedule.rows, schedule.columns)):
         left, rights = _matrices(a, b, batch, batch_axes)
         share = tw.cdiv(tw.cdiv(left.shape[1], schedule.depth), shape[0]) * schedule.depth
-        sums = products(left, rights, m, n, split * share, min(split * share + share, left.shape[1]), schedule, tf32)
+        sums = products(
+            left, rights, m, n, split * share, min(split * share + share, left.shape[1]), once, schedule, tf32
+        )
         for partial, result in zip(partials, sums, strict=True):
             partial[(split, *batch)].store((m, n), result)
 

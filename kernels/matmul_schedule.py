@@ -17,9 +17,8 @@ _HEIGHTS = np.unique(np.geomspace(1, 8192, 400).round().astype(int))
 _WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}
 _MOST_ACCUMULATED = 256 * 192
 _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
-# Beyond about this many times L2's size, evicting a streamed operand early costs more than it saves.
+# For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
-_MOST_STREAMING_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,8 @@ class Schedule:
     """A tile of `rows` by `columns`, which takes `depth` of K at a step.
 
     A `swapped` tile is computed transposed, so that its rows may be any multiple of 8 rather than of 64. With
-    `promote`, each step's product is added to the accumulator apart from the tensor cores. With `once`, the tiles
-    that read a part of `b` all run together. A `split` schedule leaves partial sums over parts of K, for a second kernel to add.
+    `promote`, each step's product is added to the accumulator apart from the tensor cores. A `split` schedule
+    leaves partial sums over parts of K, for a second kernel to add.
     """
 
     rows: int
@@ -36,7 +35,6 @@ class Schedule:
     depth: int
     swapped: bool = False
     promote: bool = False
-    once: bool = False
     split: bool = False
     cluster: int = 1
 
@@ -61,6 +59,12 @@ def plan(
     return schedules[best], int(splits[0, best])
 
 
+def read_once(schedule: Schedule, m: int, n: int, k_bytes: int, sms: int) -> tuple[bool, bool]:
+    """For `a` and for `b`, whether all tiles that read a part of it run together, so that L2 need not keep it."""
+    down, across = tw.cdiv(m, schedule.rows), tw.cdiv(n, schedule.columns)
+    return False, down <= 16 and (down > 1 or n * k_bytes <= _STREAMED_BYTES)
+
+
 def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> Schedule:
     def cost(tile: tuple[int, int]) -> int:
         waves: int = tw.cdiv(batches * tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1]), sms)
@@ -83,12 +87,7 @@ def _menu(problem: Problem, itemsize: int, promote: bool, has_tmem: bool) -> tup
         chosen = chosen[1:] if len(chosen) == _MOST_VARIANTS - 1 else chosen
         so_far = regrets[:, chosen].min(axis=1, initial=np.inf, keepdims=True)
         chosen.append(int(np.minimum(regrets, so_far).sum(axis=0).argmin()))
-    streams = problem.batches * problem.accumulators * problem.n * problem.k_bytes <= _STREAMED_BYTES
-    best_rows = _HEIGHTS[:, None] * (times[:, chosen] == times[:, chosen].min(axis=1, keepdims=True))
-    schedules = [
-        replace(candidates[at], once=bool(streams and tallest <= _MOST_STREAMING_ROWS))
-        for at, tallest in zip(chosen, best_rows.max(axis=0), strict=True)
-    ]
+    schedules = [candidates[at] for at in chosen]
     return schedules, _as_tiles(schedules, itemsize)
 
 
@@ -108,7 +107,7 @@ def _candidates(accumulators: int, itemsize: int, promote: bool, has_tmem: bool)
     tiles += [(16, narrow, True) for narrow in range(8, FRAGMENT_ROWS, 8)]
     schedules = []
     for rows, columns, swapped in tiles:
-        steps = 2 if rows + columns * accumulators <= 128 and not promote else 1
+        steps = 2 if rows + columns * accumulators <= 160 and not promote else 1
         is_large = rows == 128 and columns >= 128 and not swapped
         cluster = 2 if is_large and (promote or (has_tmem and columns % 32 == 0)) else 1
         schedules.append(Schedule(rows, columns, steps * STEP_BYTES // itemsize, swapped, promote, cluster=cluster))

@@ -1,6 +1,5 @@
 """Stand-ins for tensors, their views, lists of tensors, and on-chip buffers."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +7,11 @@ from typing import Any, NoReturn
 
 from mlir import ir
 
-from tilewright.core.dtypes import DType, float32, int32, int64
+from tilewright.core.dtypes import DType, bool_, float32, int32, int64
 from tilewright.core.errors import CompileError
 from tilewright.core.launch import Argument
 from tilewright.dialect import ops as tw
-from tilewright.dialect.types import global_type, shared_type, tmem_type
+from tilewright.dialect.types import global_type, shared_type, space_of, tmem_type
 from tilewright.language import arithmetic, casts, shapes
 from tilewright.language.builder import Shape, Traced, build, builder, fail, refuse_if_elementwise
 from tilewright.language.tile import Operand, Tile, as_tuple, dtype_of, format_shape, operand, tile_shape, unpacked
@@ -32,12 +31,12 @@ class _Memory(Traced):
         shape: int | Sequence[int],
         fill: Operand = 0,
         *,
-        once: bool = False,
+        once: Operand = False,
         unpadded: int | None = None,
     ) -> Tile:
         """The tile of `shape` whose first element is at `offsets`. Elements outside read as `fill`.
 
-        `once` says that no other tile reads these elements, so that L2 evicts them first. `unpadded` names an
+        Where `once` holds, no later tile reads these elements, so L2 evicts them first. `unpadded` names an
         axis past whose end any value will do. TMA pads slowly, so this speeds up a product's last rows and columns.
         """
         refuse_if_elementwise("a load")
@@ -46,7 +45,17 @@ class _Memory(Traced):
             return self._element(())
         if unpadded is not None and not (isinstance(unpadded, int) and 0 <= unpadded < self.ndim):
             fail(f"unpadded must be an axis of {self!r}, from 0 to {self.ndim - 1}")
-        return self._read(functools.partial(tw.Load, once=bool(once), unpadded=unpadded), starts, extents, fill)
+        hint = operand(once)
+        if shapes.common_shape(hint):
+            fail("once must be a scalar, not a tile")
+        is_hinted = space_of(self.ir_value) == "global" and (isinstance(hint, Tile) or hint)
+        condition = casts.coerce(hint, bool_).ir_value if is_hinted else None
+
+        def load(memory: Any, *rest: Any) -> tw.Load:
+            view = memory if condition is None else tw.Transient(memory, condition, memory.type).view
+            return tw.Load(view, *rest, unpadded=unpadded)
+
+        return self._read(load, starts, extents, fill)
 
     def store(self, offsets: Offsets, tile: Operand) -> None:
         """Converts a tile to this dtype and writes it at `offsets`. Elements outside are dropped."""

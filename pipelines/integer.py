@@ -126,14 +126,14 @@ def all_of(*conditions: Condition) -> Condition:
     if any(condition is False for condition in conditions):
         return False
     unknown = [condition for condition in conditions if condition is not True]
-    return functools.reduce(lambda a, b: emit("arith.andi", [a, b], a.type), unknown) if unknown else True
+    return functools.reduce(arith.andi, unknown) if unknown else True
 
 
 def any_of(*conditions: Condition) -> Condition:
     if any(condition is True for condition in conditions):
         return True
     unknown = [condition for condition in conditions if condition is not False]
-    return functools.reduce(lambda a, b: emit("arith.ori", [a, b], a.type), unknown) if unknown else False
+    return functools.reduce(arith.ori, unknown) if unknown else False
 
 
 def truth(condition: Condition) -> ir.Value:

@@ -72,7 +72,7 @@ def _reloaded(tile: ir.Value) -> ir.Value:
         if axes[0] > axes[1]:
             view = tw.Reorder(view, (1, 0), view.type).view
         unpadded = axes.index(load.unpadded) if load.unpadded in axes else None
-        return tw.Load(view, [load.offsets[axis] for axis in axes], tile.type, load.fill, load.once, unpadded).tile
+        return tw.Load(view, [load.offsets[axis] for axis in axes], tile.type, load.fill, unpadded).tile
 
 
 class SharedOperands:

@@ -9,7 +9,7 @@ from tilewright.pipelines.analysis.flow import dependencies, has_effect
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.rewrite import before, emit
 
-_TERMINATORS = ("scf.yield", "scf.condition", "func.return")
+_TERMINATORS = ("scf.yield", "scf.condition")
 
 
 def prune(block: ir.Block, kept: Iterable[ir.OpView]) -> None:
@@ -19,9 +19,8 @@ def prune(block: ir.Block, kept: Iterable[ir.OpView]) -> None:
     """
     needed, _ = dependencies(kept)
     for op in reversed(list(walk(block))):
-        if op in needed or op.operation.name in _TERMINATORS:
-            if op.operation.name in _TERMINATORS and op.parent.name != "func.func" and op.parent.opview not in needed:
-                op.erase()
+        user = op.parent.opview if op.operation.name in _TERMINATORS else op
+        if user in needed or op.operation.name == "func.return":
             continue
         for result in op.results:
             if next(iter(result.uses), None) is not None:

@@ -109,7 +109,8 @@ def register_moves(op: tw.Rearrangement) -> tuple[int, ...] | None:
     """
     sources = tuple((shape_of(source), layout_of(source)) for source in op.operands)
     detail = getattr(op, "order", None) or getattr(op, "offsets", None) or (getattr(op, "axis", 0),)
-    return _moves(type(op), detail, sources, shape_of(op.tile), layout_of(op.tile))
+    kind: type = type(op)
+    return _moves(kind, detail, sources, shape_of(op.tile), layout_of(op.tile))
 
 
 def can_extract(shape: Shape, layout: Layout, offsets: Shape, part: Shape) -> bool:

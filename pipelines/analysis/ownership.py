@@ -79,9 +79,8 @@ class _Checker:
                 exiting = self._joined(loop, entry, following).renamed(carried, loop.results)
             else:
                 tested, forwarded = self.through(head, entry), list(terminator(head).operands)[1:]
-                following = self._leaving(
-                    loop.regions[1], tested.renamed(forwarded, loop.regions[1].blocks[0].arguments), carried
-                )
+                continuing = tested.renamed(forwarded, loop.regions[1].blocks[0].arguments)
+                following = self._leaving(loop.regions[1], continuing, carried)
                 exiting = tested.renamed(forwarded, loop.results)
             joined = self._joined(loop, entry, following)
             if (joined.smallest, joined.relinquished) == (entry.smallest, entry.relinquished):
@@ -91,16 +90,11 @@ class _Checker:
     def _joined(self, op: ir.OpView, one: _Held, other: _Held) -> _Held:
         kind = "branch" if isinstance(op, scf.IfOp) else "loop"
         for region in one.live ^ other.live:
-            cause = other.regions.get(region) if other.regions.get(region) != one.regions.get(region) else None
-            cause = next((c for c in (one.regions.get(region), cause) if isinstance(c, tw.RegionFree)), None) or (
-                cause or one.regions[region]
-            )
+            latest = [held.regions[region] for held in (one, other) if region in held.regions]
+            cause = next((free for free in latest if isinstance(free, tw.RegionFree)), latest[0])
             verb = "freed" if isinstance(cause, tw.RegionFree) else "allocated"
-            raise error_at(
-                cause,
-                f"this region is {verb} on some paths only, so it may leak or be freed twice",
-                note_at(op, f"in this {kind}"),
-            )
+            message = f"this region is {verb} on some paths only, so it may leak or be freed twice"
+            raise error_at(cause, message, note_at(op, f"in this {kind}"))
         for slot in one.slots.keys() ^ other.slots.keys():
             taken = (one.slots | other.slots)[slot]
             raise error_at(taken, "this slot is handed over on some paths only", note_at(op, f"in this {kind}"))
@@ -123,22 +117,18 @@ class _Checker:
             if region not in held.regions:
                 raise error_at(op, "TMem is used before its region is allocated")
             if region not in held.live:
-                raise error_at(
-                    op, "TMem is used after its region is freed", note_at(held.regions[region], "it is freed here")
-                )
+                freed = note_at(held.regions[region], "it is freed here")
+                raise error_at(op, "TMem is used after its region is freed", freed)
 
     def _after(self, op: ir.OpView, held: _Held) -> _Held:
         if isinstance(op, tw.Take | tw.NoSlot):
             return replace(held, slots=held.slots | {op.slot: op})
         if isinstance(op, tw.Give):
             taken, wanted = held.slots.get(op.slot), tw.Acquire if isinstance(op, tw.Commit) else tw.Wait
-            if not (
-                (isinstance(taken, wanted) and taken.ring == op.ring)
-                or (wanted is tw.Wait and isinstance(taken, tw.NoSlot))
-            ):
-                raise error_at(
-                    op, f"{op.name} needs a slot of this ring that the role holds from {wanted.OPERATION_NAME}"
-                )
+            is_held = isinstance(taken, wanted) and taken.ring == op.ring
+            if not is_held and not (wanted is tw.Wait and isinstance(taken, tw.NoSlot)):
+                message = f"{op.name} needs a slot of this ring that the role holds from {wanted.OPERATION_NAME}"
+                raise error_at(op, message)
             return replace(held, slots={slot: taken for slot, taken in held.slots.items() if slot != op.slot})
         if not isinstance(op, tw.RegionAlloc | tw.RegionFree | tw.Relinquish):
             return held
@@ -157,21 +147,16 @@ class _Checker:
 
     def _check_alloc(self, op: tw.RegionAlloc, held: _Held) -> None:
         if op.region in held.live:
-            raise error_at(
-                op, "this region is allocated twice", note_at(held.regions[op.region], "it is first allocated here")
-            )
+            first = note_at(held.regions[op.region], "it is first allocated here")
+            raise error_at(op, "this region is allocated twice", first)
         if held.relinquished:
-            raise error_at(
-                op, "a region is allocated after the block has relinquished", note_at(held.relinquished, "here")
-            )
+            message = "a region is allocated after the block has relinquished"
+            raise error_at(op, message, note_at(held.relinquished, "here"))
         if held.smallest and _columns(op) > _columns(held.smallest):
             message = f"an allocation of {_columns(op)} columns follows one of {_columns(held.smallest)}"
-            raise error_at(
-                op, message, note_at(held.smallest, "the smaller one is here"), help="allocate the largest first"
-            )
-        total, limit = (
-            _columns(op) + sum(region.owner.columns for region in held.live),
-            self._kernel.target.tmem_columns,
-        )
+            smaller = note_at(held.smallest, "the smaller one is here")
+            raise error_at(op, message, smaller, help="allocate the largest first")
+        total = _columns(op) + sum(region.owner.columns for region in held.live)
+        limit = self._kernel.target.tmem_columns
         if total > limit:
             raise error_at(op, f"this allocation makes {total} columns, and tensor memory has {limit}")

@@ -43,11 +43,10 @@ def _printable(lowering: Lowering, value: ir.Value, unsigned: bool) -> tuple[str
 @lowers(tw.Print)
 def _print(lowering: Lowering, op: tw.Print) -> None:
     values = [_printable(lowering, value, position in op.unsigned) for position, value in enumerate(op.values)]
+    literal = op.text.replace("%", "%%").replace("\0", "")
     for register, coordinates, speaks in _owned(lowering, next(filter(is_tile, op.values), None)):
         position = [f"[{', '.join(['%d'] * len(coordinates))}]"] if coordinates else []
-        text = " ".join(
-            filter(None, [op.text.replace("%", "%%").replace("\0", ""), *position, *(form for form, _ in values)])
-        )
+        text = " ".join(filter(None, [literal, *position, *(form for form, _ in values)]))
         with only_if(speaks):
             arguments = [*map(value_of, coordinates), *(parts[min(register, len(parts) - 1)] for _, parts in values)]
             gpu.PrintfOp(text + "\n", arguments)

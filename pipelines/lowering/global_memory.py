@@ -63,7 +63,7 @@ class _Tile:
         self.window, self.layout, self.shape = window_of(lowering, op.memory), layout_of(op.tile), shape_of(op.tile)
         self._thread = lowering.coordinates(self.layout, len(self.shape))
         gathers = isinstance(op, tw.RowAccess)
-        self._offsets: list[Index] = [0] * gathers + [index(offset) for offset in op.offsets]
+        self._offsets: list[Index] = [*[0] * gathers, *map(index, op.offsets)]
         self._rows: dict[int, Index] = {}
         if gathers:
             held = steps(layout_of(op.rows).registers, 1)[:, 0].tolist()
@@ -72,7 +72,7 @@ class _Tile:
         self.dense = None if gathers and view.dense == 0 else view.dense
         self._aligned = view.argument.aligned
         self._reached = steps(self.layout.owners, len(self.shape)).max(axis=0).tolist()
-        self._ahead = [not gathers] * gathers + [is_non_negative(offset) for offset in op.offsets]
+        self._ahead = [False] * gathers + [is_non_negative(offset) for offset in op.offsets]
 
     def _position(self, axis: int, step: int) -> Index:
         return self._rows[step] if axis == 0 and self._rows else self._offsets[axis] + self._thread[axis] + step
@@ -132,7 +132,7 @@ def load_global(lowering: Lowering, op: tw.Load | tw.Gather) -> list[ir.Value]:
         parts, padding = [fill] * tile.layout.register_count, to_words([fill] * length)
         for registers, pointer, offset, inside in tile.runs(length):
             words = load_words(
-                pointer, offset, length * itemsize_of(op.tile), inside, is_constant, padding, getattr(op, "once", False)
+                pointer, offset, length * itemsize_of(op.tile), inside, is_constant, padding, tile.window.cache_policy
             )
             for register, part in zip(registers, from_words(words, element), strict=True):
                 parts[register] = part
@@ -162,17 +162,15 @@ def _atomic_add(lowering: Lowering, op: tw.AtomicAdd) -> None:
 
 
 def add_element(pointer: ir.Value, offset: int, value: ir.Value, condition: Condition) -> None:
-    add_atomically(
-        pointer, offset, to_words([value])[0] if value.type.width == 16 else value, str(value.type), condition
-    )
+    held = to_words([value])[0] if value.type.width == 16 else value
+    add_atomically(pointer, offset, held, str(value.type), condition)
 
 
 @lowers(tw.LoadScalar)
 def _load_scalar(lowering: Lowering, op: tw.LoadScalar) -> ir.Value:
     window, positions = window_of(lowering, op.memory), [index(offset) for offset in op.offsets]
-    inside = all_of(
-        window.exists, *(within(at, window.size(axis)) for axis, at in zip(window.axes, positions, strict=True))
-    )
+    sizes = [window.size(axis) for axis in window.axes]
+    inside = all_of(window.exists, *map(within, positions, sizes))
     pointer = element_pointer(window, positions, op.value.type)
     words = load_words(pointer, 0, itemsize_of(op.value), inside, lowering.is_constant(op))
     return from_words(words, storage_type(op.value.type))[0]

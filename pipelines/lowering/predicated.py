@@ -10,9 +10,6 @@ from tilewright.pipelines.lowering.registers import assembly, operand_list, word
 from tilewright.pipelines.rewrite import constant as constant_value
 from tilewright.pipelines.rewrite import emit
 
-# The cache policy that `createpolicy.fractional.L2::evict_first` makes for all of the data.
-EVICT_FIRST = 0x12F0_0000_0000_0000
-
 
 def _widened(words: Sequence[ir.Value]) -> list[ir.Value]:
     """PTX has no 8-bit registers."""
@@ -30,15 +27,15 @@ def load_words(
     condition: Condition,
     constant: bool,
     fill: Sequence[ir.Value] = (),
-    once: bool = False,
+    policy: ir.Value | None = None,
 ) -> list[ir.Value]:
     """Reads `size` bytes, or gives `fill`. `constant` memory is not written while the kernel runs."""
     fill = fill or [constant_value(0, kind) for kind in word_types(size)]
     count, held = len(fill), _widened(fill)
-    opcode = f"ld.global{'.nc' * constant}{'.L2::cache_hint' * once}{_shape(fill)}"
-    text = f"@${count + 1} {opcode} {operand_list(0, count)}, [${count}+{offset}]{f', ${count + 2}' * once};"
-    policy = [constant_value(EVICT_FIRST, int_type(64))] if once else []
-    words = assembly(text, [word.type for word in held], [pointer, truth(condition), *policy], tied=held)
+    hints = [] if policy is None else [policy]
+    opcode = f"ld.global{'.nc' * constant}{'.L2::cache_hint' * len(hints)}{_shape(fill)}"
+    text = f"@${count + 1} {opcode} {operand_list(0, count)}, [${count}+{offset}]{f', ${count + 2}' * len(hints)};"
+    words = assembly(text, [word.type for word in held], [pointer, truth(condition), *hints], tied=held)
     return [emit("arith.trunci", words, int_type(8))] if size == 1 else words
 
 

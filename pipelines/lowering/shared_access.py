@@ -35,7 +35,7 @@ from tilewright.pipelines.lowering.registers import (
     to_words,
     word_types,
 )
-from tilewright.pipelines.rewrite import only_if
+from tilewright.pipelines.rewrite import constant_of, only_if
 
 _MATRIX = 8
 
@@ -50,9 +50,8 @@ def row_of(layout: SharedLayout, coordinates: Sequence[Any]) -> Any:
 def unswizzled_offset(layout: SharedLayout, row: Any, column: Any) -> Any:
     if layout.panels == 1:
         return row * layout.row_bytes + column * layout.itemsize
-    return (
-        column // layout.width * layout.panel_bytes + row * layout.row_bytes + column % layout.width * layout.itemsize
-    )
+    panel, within_panel = column // layout.width, column % layout.width
+    return panel * layout.panel_bytes + row * layout.row_bytes + within_panel * layout.itemsize
 
 
 def byte_offset(layout: SharedLayout, row: Index, column: Index) -> Index:
@@ -76,7 +75,7 @@ class _Pointers:
             at if isinstance(offset, int) else at + Int(value_of(offset))
             for at, offset in zip(thread, offsets, strict=True)
         ]
-        self._periodic = all(isinstance(index(offset), int) or is_non_negative(offset) for offset in op.offsets)
+        self._periodic = all(isinstance(offset, int) or is_non_negative(offset.value) for offset in offsets)
         self._computed: dict[tuple[int, int], ir.Value] = {}
 
     def at(self, step: Sequence[int]) -> ir.Value:
@@ -97,13 +96,8 @@ def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Valu
     """For each run that may be inside the buffer: its registers, its address, and whether it is."""
     layout, shape, buffer = layout_of(op.tile), shape_of(op.tile), memory_of(op.memory).layout
     dense, thread = buffer.dense, lowering.coordinates(layout, len(shape))
-    bounds = (
-        CHUNK_BYTES // buffer.itemsize,
-        buffer.width,
-        buffer.shape[dense],
-        shape[dense],
-        multiple_of(op.offsets[dense]),
-    )
+    extents = (CHUNK_BYTES // buffer.itemsize, buffer.width, buffer.shape[dense], shape[dense])
+    length = math.gcd(layout.contiguous(dense), multiple_of(op.offsets[dense]), *extents)
     pointers, reached = _Pointers(lowering, op, thread), steps(layout.owners, len(shape)).max(axis=0).tolist()
 
     @functools.cache
@@ -112,49 +106,41 @@ def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Valu
         if step >= shape[axis] or (isinstance(offset, int) and not -reached[axis] <= offset + step < size):
             return False
         real = reached[axis] + step < shape[axis] or less(thread[axis], shape[axis] - step)
-        surely = (
-            isinstance(offset, int)
-            and 0 <= offset + step
-            and offset + min(step + reached[axis] + 1, shape[axis]) <= size
-        )
+        end = min(step + reached[axis] + 1, shape[axis])
+        surely = isinstance(offset, int) and -step <= offset <= size - end
         return all_of(real, surely or within(offset + thread[axis] + step, size))
 
     found = []
-    for registers, step in runs(layout, len(shape), dense, math.gcd(layout.contiguous(dense), *bounds)):
+    for registers, step in runs(layout, len(shape), dense, length):
         if (condition := all_of(*(inside(axis, at) for axis, at in enumerate(step)))) is not False:
             found.append((registers, pointers.at(step), condition))
     return found
+
+
+def _is_whole_chunks(op: tw.Access) -> bool:
+    """Whether a tile has no padding, lies inside its buffer, and starts where 16 bytes do."""
+    layout, buffer, offsets = layout_of(op.tile), memory_of(op.memory).layout, list(map(constant_of, op.offsets))
+    for axis, (offset, size) in enumerate(zip(offsets, shape_of(op.tile), strict=True)):
+        if offset is None or not 0 <= offset <= buffer.shape[axis] - size or layout.reach(axis) != size:
+            return False
+    return bool(math.gcd(offsets[buffer.dense], buffer.width) * buffer.itemsize % CHUNK_BYTES == 0)
 
 
 def _matrices(lowering: Lowering, op: tw.Access) -> list[tuple[range, ir.Value, dict[str, ir.Attribute]]] | None:
     """If each word of the tile is an MMA fragment of 8 rows by 16 bytes: their registers, in fours, with an address."""
     layout, shape, buffer = layout_of(op.tile), shape_of(op.tile), memory_of(op.memory).layout
     run, across = WORD_BYTES // buffer.itemsize, layout.lanes[0].axis
-    if (
-        len(shape) != 2
-        or not run
-        or across is None
-        or layout.lanes != (Digit(4, across, run), Digit(_MATRIX, 1 - across, 1))
-    ):
+    if len(shape) != 2 or not run or across is None or layout.blocks:
+        return None
+    if layout.lanes != (Digit(4, across, run), Digit(_MATRIX, 1 - across, 1)):
         return None
     if (run > 1 and layout.registers[:1] != (Digit(run, across, 1),)) or (across != buffer.dense and run != 2):
         return None
-    for axis, offset in enumerate(map(index, op.offsets)):
-        whole = (
-            isinstance(offset, int)
-            and 0 <= offset <= buffer.shape[axis] - shape[axis]
-            and layout.reach(axis) == shape[axis]
-        )
-        if not whole or (axis == buffer.dense and math.gcd(offset, buffer.width) * buffer.itemsize % CHUNK_BYTES):  # type: ignore[arg-type]
-            return None
     corners = steps(layout.registers, 2)[::run]
-    groups = corners.reshape(-1, 4, 2) - corners[::4, None] if len(corners) % 4 == 0 else None
-    if (
-        groups is None
-        or layout.blocks
-        or (groups != groups[0]).any()
-        or (groups[0, 3] != groups[0, 1] + groups[0, 2]).any()
-    ):
+    if len(corners) % 4 or not _is_whole_chunks(op):
+        return None
+    groups = corners.reshape(-1, 4, 2) - corners[::4, None]
+    if (groups != groups[0]).any() or (groups[0, 3] != groups[0, 1] + groups[0, 2]).any():
         return None
     # Lane i gives the address of row i % 8 of matrix i / 8.
     thread, lane = digit_coordinates(lowering.warp, layout.warps, 2), lowering.lane

@@ -1,5 +1,6 @@
 """Lowers ops that make, rearrange and reduce tiles without leaving a warp."""
 
+import re
 from collections import defaultdict
 
 from mlir import ir
@@ -15,9 +16,7 @@ from tilewright.pipelines.lowering.registers import bitcast, elements, from_word
 from tilewright.pipelines.rewrite import clone_all, emit
 
 # Functions that give the same bits for (a, b) as for (b, a).
-_SYMMETRIC = {
-    f"arith.{name}" for name in "addf addi mulf muli maximumf minimumf maxsi minsi maxui minui andi ori xori".split()
-}
+_SYMMETRIC = re.compile(r"arith\.((add|mul)[fi]|(max|min)(imumf|si|ui)|andi|ori|xori)")
 
 
 @lowers(tw.Splat)
@@ -58,18 +57,17 @@ def _item(lowering: Lowering, op: tw.Item) -> ir.Value:
     return elements(lowering.get(op.source))[0]
 
 
+def _viewed_as(value: ir.Value, to: ir.Type) -> ir.Value:
+    return emit("builtin.unrealized_conversion_cast", [value], to)
+
+
 def _call(lowering: Lowering, op: tw.Combining, arguments: list[ir.Value]) -> list[ir.Value]:
     """Inlines the op's combining function."""
     block = lowering.kernel.combiner(op.combine).entry_block
     *body, end = block
-    mapping = {
-        old: emit("builtin.unrealized_conversion_cast", [new], old.type)
-        for old, new in zip(block.arguments, arguments, strict=True)
-    }
+    mapping = {old: _viewed_as(new, old.type) for old, new in zip(block.arguments, arguments, strict=True)}
     copies = clone_all(body, mapping)
-    results = [
-        emit("builtin.unrealized_conversion_cast", [mapping[value]], lowered_type(value.type)) for value in end.operands
-    ]
+    results = [_viewed_as(mapping[value], lowered_type(value.type)) for value in end.operands]
     lowering.lower(copies[inner] for inner in body)
     return results
 
@@ -87,10 +85,8 @@ _Partial = tuple[list[ir.Value], Condition]
 @lowers(tw.Reduce)
 def _reduce(lowering: Lowering, op: tw.Reduce) -> list[ir.Value]:
     layout, shape, axis = layout_of(op.sources[0]), shape_of(op.sources[0]), op.axis
-    first, reached = (
-        lowering.coordinates(layout, len(shape))[axis],
-        int(steps(layout.owners, len(shape))[:, axis].max()),
-    )
+    first = lowering.coordinates(layout, len(shape))[axis]
+    reached = int(steps(layout.owners, len(shape))[:, axis].max())
     sources, lines = [elements(lowering.get(source)) for source in op.sources], defaultdict(list)
     for register, step in enumerate(steps(layout.registers, len(shape)).tolist()):
         if (along := step.pop(axis)) < shape[axis]:
@@ -100,9 +96,8 @@ def _reduce(lowering: Lowering, op: tw.Reduce) -> list[ir.Value]:
     for line in lines.values():
         # A tree, unlike a chain, keeps rounding errors small and lets steps overlap.
         while len(line) > 1:
-            line = [
-                _merge(lowering, op, *line[i : i + 2]) if i + 1 < len(line) else line[i] for i in range(0, len(line), 2)
-            ]
+            pairs = zip(line[::2], line[1::2], strict=False)
+            line = [_merge(lowering, op, *pair) for pair in pairs] + line[len(line) // 2 * 2 :]
         totals.append(_across_lanes(lowering, op, line[0])[0])
     return [joined(parts) for parts in zip(*totals, strict=True)]
 
@@ -114,32 +109,29 @@ def _merge(lowering: Lowering, op: tw.Reduce, left: _Partial, right: _Partial) -
 
 
 def _either(condition: Condition, chosen: list[ir.Value], otherwise: list[ir.Value]) -> list[ir.Value]:
-    return (
-        chosen
-        if condition is True
-        else [arith.select(truth(condition), a, b) for a, b in zip(chosen, otherwise, strict=True)]
-    )
+    if condition is True:
+        return chosen
+    return [arith.select(truth(condition), a, b) for a, b in zip(chosen, otherwise, strict=True)]
 
 
 def _across_lanes(lowering: Lowering, op: tw.Reduce, own: _Partial) -> _Partial:
     *body, _ = lowering.kernel.combiner(op.combine).entry_block
-    is_symmetric, weight = len(body) == 1 and body[0].operation.name in _SYMMETRIC, 1
-    for digit in layout_of(op.sources[0]).lanes:
-        for distance in (weight << bit for bit in range(digit.size.bit_length() - 1)) if digit.axis == op.axis else ():
-            other = (
-                [_exchange(value, distance) for value in own[0]],
-                own[1] is True or _exchange(truth(own[1]), distance),
-            )
-            if not is_symmetric:
-                # Both lanes put the lower one's first, and so get the same bits.
-                lower = equal(lowering.lane & distance, 0)
-                real = [
-                    True if own[1] is True else arith.select(lower, a[1], b[1]) for a, b in ((own, other), (other, own))
-                ]
-                own, other = (_either(lower, own[0], other[0]), real[0]), (_either(lower, other[0], own[0]), real[1])
-            own = _merge(lowering, op, own, other)
-        weight *= digit.size
+    is_symmetric = len(body) == 1 and _SYMMETRIC.fullmatch(body[0].operation.name)
+    bits = [digit.axis for digit in layout_of(op.sources[0]).lanes for _ in range(digit.size.bit_length() - 1)]
+    for distance in (1 << bit for bit, axis in enumerate(bits) if axis == op.axis):
+        values, real = own
+        other = [_exchange(value, distance) for value in values], real is True or _exchange(truth(real), distance)
+        if not is_symmetric:
+            # Both lanes put the lower one's first, and so get the same bits.
+            is_lower = equal(lowering.lane & distance, 0)
+            own, other = _either_partial(is_lower, own, other), _either_partial(is_lower, other, own)
+        own = _merge(lowering, op, own, other)
     return own
+
+
+def _either_partial(condition: Condition, chosen: _Partial, otherwise: _Partial) -> _Partial:
+    real = chosen[1] is True or arith.select(truth(condition), truth(chosen[1]), truth(otherwise[1]))
+    return _either(condition, chosen[0], otherwise[0]), real
 
 
 def _exchange(value: ir.Value, distance: int) -> ir.Value:

@@ -39,7 +39,7 @@ from tilewright.pipelines.lowering.context import (
     storage_type,
 )
 from tilewright.pipelines.lowering.global_memory import add_element, element_pointer
-from tilewright.pipelines.lowering.predicated import EVICT_FIRST, store_words
+from tilewright.pipelines.lowering.predicated import store_words
 from tilewright.pipelines.lowering.registers import to_words
 from tilewright.pipelines.lowering.shared_access import byte_offset, in_block, row_of, unswizzled_offset
 from tilewright.pipelines.lowering.synchronisation import BOTH_BLOCKS, RingState, ring_state
@@ -150,7 +150,7 @@ def _issue_load(
                 barrier,
                 [],
                 multicastMask=value_of(BOTH_BLOCKS, 16) if op.multicast else None,
-                l2CacheHint=value_of(EVICT_FIRST, 64) if op.once else None,
+                l2CacheHint=window_of(lowering, op.memory).cache_policy,
                 group=lowering.cta_group if ring.is_joint else None,
             )
 

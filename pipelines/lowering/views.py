@@ -27,6 +27,9 @@ from tilewright.pipelines.lowering.predicated import load_words
 from tilewright.pipelines.lowering.registers import from_words
 from tilewright.pipelines.rewrite import emit
 
+# The cache policies that `createpolicy.fractional` makes for all of the data.
+_EVICT_NORMAL, _EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48
+
 
 @dataclass(frozen=True)
 class Window:
@@ -41,6 +44,11 @@ class Window:
     starts: dict[int, Index] = field(default_factory=dict)
     sizes: dict[int, Index] = field(default_factory=dict)
     exists: Condition = True
+    transient: Condition = False
+
+    @property
+    def cache_policy(self) -> ir.Value | None:
+        return None if self.transient is False else value_of(choose(self.transient, _EVICT_FIRST, _EVICT_NORMAL), 64)
 
     def size(self, axis: int) -> Index:
         return self.sizes[axis] if axis in self.sizes else self.whole_size(axis)
@@ -103,6 +111,11 @@ def _slice(lowering: Lowering, op: tw.Slice) -> None:
 def _reorder(lowering: Lowering, op: tw.Reorder) -> None:
     window = window_of(lowering, op.source)
     lowering.objects[op.view] = replace(window, axes=tuple(window.axes[axis] for axis in op.order))
+
+
+@lowers(tw.Transient)
+def _transient(lowering: Lowering, op: tw.Transient) -> None:
+    lowering.objects[op.view] = replace(window_of(lowering, op.source), transient=op.condition)
 
 
 @lowers(tw.ListLength)

@@ -98,7 +98,6 @@ class _Assignment:
             if pending.pop() not in self._copies:
                 with after(op):
                     operands = [self._copies.get((operand, inner), operand) for operand in op.operands]
-                    self._copies[wanted, wanted_layout] = rebuilt(
-                        op, operands, [_laid_out(wanted, wanted_layout)]
-                    ).results[0]
+                    copy = rebuilt(op, operands, [_laid_out(wanted, wanted_layout)])
+                self._copies[wanted, wanted_layout] = copy.results[0]
         return self._copies[value, layout]

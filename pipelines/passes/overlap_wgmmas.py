@@ -63,9 +63,11 @@ def _overwrite_first(loop: scf.ForOp, chains: dict[int, list[tw.Wgmma]]) -> None
         branch = scf.IfOp(runs, [result.type for result in loop.results], has_else=True)
         for old, new in zip(loop.results, branch.results, strict=True):
             old.replace_all_uses_with(new)
-        for block, values in ((branch.then_block, loop.results), (branch.else_block, loop.initArgs)):
-            with ir.InsertionPoint(block):
-                scf.YieldOp(list(values))
+        with ir.InsertionPoint(branch.then_block):
+            scf.YieldOp(list(loop.results))
+        with ir.InsertionPoint(branch.else_block):
+            # There is nothing to wait for, but a wait keeps LLVM from clearing the registers before the branch.
+            scf.YieldOp([tw.WgmmaWait(0, v, v.type).tile if at in zeroed else v for at, v in enumerate(loop.initArgs)])
     loop.move_before(terminator(branch.then_block))
     for position in zeroed:
         first = chains[position][0]

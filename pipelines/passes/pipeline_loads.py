@@ -88,7 +88,6 @@ def _route(kernel: Kernel, turn: Turn, ring: ir.Value, top: ir.OpView) -> None:
                     stage,
                     load.offsets,
                     shape if shape != shape_of(buffer) else (),
-                    once=load.once,
                     unpadded=load.unpadded,
                 )
         tw.Commit(ring, slot)

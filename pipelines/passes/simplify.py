@@ -1,10 +1,12 @@
+from collections import ChainMap
+
 from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import shape_of
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.pruning import remove_dead_code
-from tilewright.pipelines.rewrite import before, constant, constant_of, replace
+from tilewright.pipelines.rewrite import before, constant, constant_of, is_elementwise, replace
 
 
 def simplify(kernel: Kernel) -> None:
@@ -16,18 +18,19 @@ def simplify(kernel: Kernel) -> None:
     while changed:
         remove_dead_code(kernel)
         kernel.run_upstream("canonicalize,cse")
-        changed = _merge(kernel.body, {})
+        changed = _merge(kernel.body, ChainMap())
 
 
-def _merge(block: ir.Block, outer: dict[object, ir.OpView]) -> bool:
-    seen, changed = dict(outer), False
+def _merge(block: ir.Block, outer: ChainMap[object, ir.OpView]) -> bool:
+    """Upstream's ops are merged too, or a mixed chain would take a round for each link."""
+    seen, changed = outer.new_child(), False
     for op in list(block):
         for region in op.regions:
             for inner in region:
                 changed |= _merge(inner, seen)
-        if not (isinstance(op, tw.Op) and op.pure):
+        if not (op.pure if isinstance(op, tw.Op) else is_elementwise(op) and op.operands):
             continue
-        attributes = tuple(getattr(op, field.name) for field in op.attribute_fields)
+        attributes = tuple((name, op.attributes[name]) for name in op.attributes)
         key = (type(op), tuple(op.operands), attributes, tuple(result.type for result in op.results))
         if (folded := _folded(op)) is not None:
             replace(op, folded)
@@ -40,7 +43,7 @@ def _merge(block: ir.Block, outer: dict[object, ir.OpView]) -> bool:
     return changed
 
 
-def _folded(op: tw.Op) -> ir.Value | None:
+def _folded(op: ir.OpView) -> ir.Value | None:
     if not isinstance(op, tw.Rearrangement | tw.Splat) or isinstance(op, tw.Concat):
         return None
     source = op.operands[0]

@@ -165,7 +165,7 @@ def test_a_sweep_of_m_compiles_a_dozen_kernels_at_most(n, k):
 
 SCHEDULES = {
     "swapped": (Schedule(24, 128, 64, swapped=True), 1),
-    "swapped and narrow": (Schedule(16, 40, 128, swapped=True, once=True), 1),
+    "swapped and narrow": (Schedule(16, 40, 128, swapped=True), 1),
     "three warpgroups": (Schedule(192, 48, 64), 1),
     "paired": (Schedule(128, 64, 64, cluster=2), 1),
     "split": (Schedule(64, 64, 64, split=True), 3),
