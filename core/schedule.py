@@ -19,7 +19,8 @@ class Options:
 
     `warps` counts compute warps, `stages` the slots of the ring that loads pass through, `cluster` the blocks that
     work together, and `store_buffers` the slices of a store that can be on their way at once. A `dependent` kernel
-    sets itself up while its predecessor on the stream finishes. A `persistent` grid has only as many blocks as run at once.
+    sets itself up while its predecessor on the stream finishes.
+    A `persistent` grid has only as many blocks as run at once.
     """
 
     warps: int | None = None

@@ -272,4 +272,4 @@ class Barrier(Op, name="barrier", stage=Stage.ASYNC):
 
 
 class ProxyFence(Op, name="proxy_fence", stage=Stage.ASYNC):
-    """Orders each thread's accesses to shared memory before those of TMA and the tensor cores after the next barrier."""
+    """Orders a thread's accesses to shared memory before those by TMA or the tensor cores after the next barrier."""

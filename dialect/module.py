@@ -73,7 +73,7 @@ def stage_of(module: ir.Operation) -> Stage | None:
     if "tw.stage" not in module.attributes:
         return None
     name = getattr(module.attributes["tw.stage"], "value", None)
-    if name not in map(str, Stage):
+    if str(name) not in map(str, Stage):
         raise error_at(module, f"tw.stage must be one of {', '.join(map(str, Stage))}")
     return Stage[str(name).upper()]
 

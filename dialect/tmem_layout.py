@@ -7,7 +7,6 @@ fills one column of every lane before the next.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +59,7 @@ class TmemLayout:
             return -(-self.shape[0] // (self.lanes * self.packing))
         return -(-self.shape[0] // self.lanes) * self.row_columns
 
-    def cell(self, coordinates: Sequence[Any]) -> tuple[Any, Any]:
+    def cell(self, coordinates: Any) -> tuple[Any, Any]:
         """The lane and the column of an element. Coordinates may be of any integer-like type."""
         if len(self.shape) == 1:
             word = coordinates[0] // self.packing

@@ -8,7 +8,7 @@ from tilewright.dialect.types import BOOL, REGION, RING, SHARED, TMEM, memory_of
 
 
 class NewRegion(Op, name="new_region", stage=Stage.ASYNC):
-    """Declares the columns of one `tcgen05.alloc`. Placement sets `offset`, the shared word that holds their address."""
+    """Declares the columns of one `tcgen05.alloc`. Placement sets `offset`, the shared word for their address."""
 
     columns = Attribute(INT)
     region = Result(REGION)

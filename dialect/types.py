@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright.core.dtypes import DTYPES
+from tilewright.core.errors import CompileError
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.shared_layout import SharedLayout
 from tilewright.dialect.tmem_layout import CELL_BYTES, TmemLayout
@@ -187,7 +188,9 @@ def bytes_of(typed: ir.Value | ir.Type) -> int:
 
 
 def layout_of(typed: ir.Value | ir.Type) -> Layout:
-    return Layout.parse(_type(typed).encoding.value)
+    if (encoding := _type(typed).encoding) is None:
+        raise CompileError(f"{_type(typed)} has no layout yet", help="run --assign-layouts first")
+    return Layout.parse(encoding.value)
 
 
 @dataclass(frozen=True)

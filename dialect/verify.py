@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mlir import ir
 from mlir.dialects import func
 
+from tilewright.core.errors import CompileError
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Op, Stage
 from tilewright.dialect.layout import extent
@@ -77,7 +78,7 @@ def _check_tile(op: ir.OpView, value: ir.Value, needs_layout: bool) -> None:
         return
     try:
         layout = layout_of(value)
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, CompileError, TypeError, ValueError):
         message = f"{value.type} needs a layout as its encoding"
         raise error_at(op, message, help='write one as "registers 4:0*1, lanes 32:0*4, warps 4:0*128"') from None
     if not layout.covers(shape_of(value)) or extent(layout.registers + layout.owners) > 1 << 26:

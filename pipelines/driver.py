@@ -75,5 +75,6 @@ def _reproducible(text: str, module: ir.Module) -> Iterator[None]:
             file.write(text)
         raise InternalError(
             f"internal error, which is Tilewright's fault and not your kernel's: {type(error).__name__}: {error}",
-            help=f"please report it with this file; to reproduce it, run tilewright-opt {file.name} --lower-to=cubin --target={target}",
+            help=f"please report it with this file; to reproduce it, run "
+            f"tilewright-opt {file.name} --lower-to=cubin --target={target}",
         ) from error

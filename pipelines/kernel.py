@@ -34,9 +34,8 @@ def role_of(op: ir.OpView) -> Role | None:
     if not isinstance(op, scf.ExecuteRegionOp):
         return None
     attributes = op.attributes
-    warps = (
-        INTS.decode(attributes["tw.warps"]) if "tw.warps" in attributes and INTS.accepts(attributes["tw.warps"]) else ()
-    )
+    has_warps = "tw.warps" in attributes and INTS.accepts(attributes["tw.warps"])
+    warps: list[int] = list(attributes["tw.warps"]) if has_warps else []
     if "tw.role" not in attributes or len(warps) != 2 or warps[0] < 0 or warps[1] < 1 or op.results:
         message = "an scf.execute_region must be a warp role, without results"
         raise error_at(op, message, help='give it no_inline, tw.role = "name" and tw.warps = array<i64: first, count>')

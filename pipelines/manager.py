@@ -32,6 +32,7 @@ PIPELINES = {
         "overlap-wgmmas",
         "detach-mmas",
         "pair-blocks",
+        "prefetch-loads",
         "split-reductions",
         "expand-conversions",
         "assign-roles",
@@ -144,7 +145,7 @@ def _advance(module: ir.Module, stage: Stage, observer: Observer) -> None:
 def _schedule(module: ir.Module, observer: Observer, keep_placement: bool) -> None:
     """Takes a `tile` module to the least frugal schedule that can be placed."""
     source = module.operation.get_asm(enable_debug_info=True)
-    errors = []
+    errors: list[OverBudget] = []
     for frugality in Frugality:
         if errors:
             _restore(module, source)

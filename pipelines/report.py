@@ -18,15 +18,10 @@ def report_on(kernel: Kernel) -> Report:
         WarpRole(role.name, role.first_warp, role.warps, shares[position > 0] if shares else None)
         for position, role in enumerate(kernel.roles or [kernel.whole])
     ]
-    rings = [
-        RingUse(
-            *(ends.role(kernel, end).name for end in (True, False)),
-            ends.ring.stages,
-            tuple(map(buffer_name, ends.buffers)),
-        )  # type: ignore[call-arg, arg-type]
-        for ends in rings_of(kernel).values()
-        if ends.buffers and ends.producing
-    ]
+    rings = []
+    for ends in (ends for ends in rings_of(kernel).values() if ends.buffers and ends.producing):
+        producer, consumer = ends.role(kernel, producer=True), ends.role(kernel, producer=False)
+        rings.append(RingUse(producer.name, consumer.name, ends.ring.stages, tuple(map(buffer_name, ends.buffers))))
     return Report(
         remarks=tuple(kernel.remarks),
         buffers=tuple(_buffers(kernel)),

@@ -19,6 +19,7 @@ from tilewright.pipelines.rewrite import (
     constant,
     constant_of,
     load_whole,
+    precedes,
     replace,
     statement_in,
     store_whole,
@@ -75,8 +76,8 @@ def _carried_position(dot: tw.Dot) -> int | None:
     if block_of(uses[0].owner) != loop.body:
         return None
     position = int(uses[0].operand_number)
-    readers = [statement_in(loop.body, user) for user in users(loop.inner_iter_args[position])]
-    return position if all(reader == dot or reader.is_before_in_block(dot) for reader in readers) else None
+    readers = users(loop.inner_iter_args[position])
+    return position if all(reader == dot or precedes(reader, dot) for reader in readers) else None
 
 
 def _resident(dot: tw.Dot, kind: ir.Type, position: int) -> tuple[ir.Value, ir.Value]:

@@ -73,8 +73,8 @@ def _problem(kernel: Kernel, op: tw.Op, role: Role) -> str | None:
             return f"this tile is laid out over {extent(layout.warps)} warps, and its role has {role.warps}"
         if layout.register_count > MOST_THREAD_ELEMENTS:
             return (
-                f"a {'x'.join(map(str, shape_of(tile)))} tile gives each thread {layout.register_count} elements, and the "
-                f"limit is {MOST_THREAD_ELEMENTS}; use a smaller tile, or more than {role.warps} warps"
+                f"a {'x'.join(map(str, shape_of(tile)))} tile gives each thread {layout.register_count} elements, "
+                f"and the limit is {MOST_THREAD_ELEMENTS}; use a smaller tile, or more than {role.warps} warps"
             )
     uses_tmem = isinstance(op, tw.NewRegion | tw.Relinquish | tw.TmemWait | tw.Mma) or getattr(op, "after_mma", False)
     if (uses_tmem and not kernel.target.has_tmem) or (
@@ -173,7 +173,10 @@ def _product_problem(kernel: Kernel, op: tw.Product, role: Role) -> str | None:
             or cells.quarters != WARPGROUP_WARPS
             or (op.paired and (cells.half or cells.shape[1] > kernel.target.mma_columns))
         ):
-            return f"an accumulator needs four quarters and a multiple of {SAFE_COLUMNS} columns; in a pair, of 32, up to 256, and over 64 rows"
+            return (
+                f"an accumulator needs four quarters and a multiple of {SAFE_COLUMNS} columns; "
+                "in a pair, of 32, up to 256, and over 64 rows"
+            )
         if space_of(op.a) == "tmem" and len({d.lane for v in (op.a, op.acc) for d in declarations(v)}) > 1:
             return "a left operand in TMem must be at the accumulator's lane"
     padded = shape_of(op.b)[1] >= columns and shape_of(op.a)[0] >= (

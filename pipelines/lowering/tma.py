@@ -124,7 +124,7 @@ def _load_whole(lowering: Lowering, op: tw.TmaLoad, ring: RingState) -> None:
 
 
 def _load_strips(lowering: Lowering, op: tw.TmaLoad, ring: RingState, strip: tuple[int, ...], inside: Int) -> None:
-    """Fetches only the strips that reach into the tensor. TMA takes several times longer to pad a row than to read it."""
+    """Fetches only the strips that reach into the tensor. TMA pads a row several times slower than it reads one."""
     copy, step = _Copy(lowering, op, strip), strip[op.unpadded]
     start, stride = (lowering.rank * step, 2 * step) if op.multicast else (0, step)
     with rolled_loop(start, inside, stride) as at:

@@ -9,7 +9,7 @@ from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.streams import runs_without_tiles
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import after, ancestors, before, block_of, statement_in, users
+from tilewright.pipelines.rewrite import after, ancestors, before, block_of, precedes, statement_in, users
 
 
 def detach_mmas(kernel: Kernel) -> None:
@@ -41,14 +41,8 @@ def detach_mmas(kernel: Kernel) -> None:
 def _obstacle(mma: tw.Mma, tensors: GlobalAccesses) -> str | None:
     if slot_of(mma.a) is None or slot_of(mma.b) is None:
         return "an operand does not come straight from TMA"
-    block = block_of(mma.acc.owner)
-    filling = statement_in(block, mma)
-    reads_later = (
-        isinstance(u, tw.Load) and filling.is_before_in_block(statement_in(block, u))
-        for u in users(mma.acc)
-        if u != mma
-    )
-    if not all(reads_later):
+    filling = statement_in(block_of(mma.acc.owner), mma)
+    if not all(isinstance(user, tw.Load) and precedes(filling, user) for user in users(mma.acc) if user != mma):
         return "they also work on the accumulator"
     return None if runs_without_tiles(mma, tensors) else "how often the MMAs run depends on computed values"
 

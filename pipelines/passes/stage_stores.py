@@ -13,8 +13,8 @@ from tilewright.pipelines.analysis.stores import stores_to_stage
 from tilewright.pipelines.analysis.views import GlobalAccesses, may_follow, view_of, writes_global
 from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.layouts import VECTOR_BYTES, coalesced, warp_band
-from tilewright.pipelines.rewrite import at_start, before, store_whole
+from tilewright.pipelines.layouts import VECTOR_BYTES, coalesced, coalesced_in_bands, warp_band
+from tilewright.pipelines.rewrite import at_start, before, block_of, precedes, store_whole, users
 
 
 def stage_stores(kernel: Kernel) -> None:
@@ -58,7 +58,7 @@ def stage_stores(kernel: Kernel) -> None:
 
 
 def _band(kernel: Kernel, store: ir.OpView, buffer: ir.Type) -> int | None:
-    """The rows that each warp can send by itself. Without barriers, one warpgroup's epilogue hides behind another's MMAs."""
+    """The rows that each warp can send by itself, so that one warpgroup's epilogue hides behind another's MMAs."""
     band, layout = warp_band(layout_of(store.tile)), memory_of(buffer).layout
     if band is None or layout.row_axes != [0] or not layout.swizzle or band > kernel.target.tma_box:
         return None
@@ -79,9 +79,13 @@ def _obstacle(store: ir.OpView, tensors: GlobalAccesses) -> str | None:
 
 
 def _coalesce(kernel: Kernel, store: ir.OpView, dense: int, vector: int) -> None:
-    layout = coalesced(shape_of(store.tile), dense, vector, kernel.warps)
+    banded = coalesced_in_bands(shape_of(store.tile), vector, layout_of(store.tile)) if dense == 1 else None
+    layout = banded or coalesced(shape_of(store.tile), dense, vector, kernel.warps)
     with before(store):
         store.tile = tw.Convert(store.tile, tile_type(shape_of(store.tile), element_of(store.tile), layout)).tile
         if isinstance(store, tw.Scatter):
             rows = tile_type(shape_of(store.rows), element_of(store.rows), layout.renumbered({0: 0}))
-            store.rows = tw.Convert(store.rows, rows).tile
+            # The slices of one scatter share their row numbers.
+            done = [op for op in users(store.rows) if isinstance(op, tw.Convert) and op.tile.type == rows]
+            earlier = [op for op in done if block_of(op) == block_of(store) and precedes(op, store)]
+            store.rows = (earlier or [tw.Convert(store.rows, rows)])[0].tile
