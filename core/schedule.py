@@ -8,6 +8,7 @@ _RANGES = {
     "stages": (1, 32),
     "cluster": (1, 8),
     "store_buffers": (1, 8),
+    "occupancy": (1, 16),
     "dependent": (0, 1),
     "persistent": (0, 1),
 }
@@ -20,13 +21,15 @@ class Options:
     `warps` counts compute warps, `stages` the slots of the ring that loads pass through, `cluster` the blocks that
     work together, and `store_buffers` the slices of a store that can be on their way at once. A `dependent` kernel
     sets itself up while its predecessor on the stream finishes.
-    A `persistent` grid has only as many blocks as run at once.
+    A `persistent` grid has only as many blocks as run at once. With `occupancy`, threads keep to so few registers
+    that this many blocks fit on an SM, even if that spills.
     """
 
     warps: int | None = None
     stages: int | None = None
     cluster: int | None = None
     store_buffers: int | None = None
+    occupancy: int | None = None
     dependent: bool | None = None
     persistent: bool | None = None
 

@@ -9,7 +9,7 @@ from tilewright.pipelines.analysis.buffers import buffer_name, rings_of
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.lowering.roles import register_shares
-from tilewright.pipelines.shared_memory import control_bytes
+from tilewright.pipelines.shared_memory import control_bytes, controls_of
 
 
 def report_on(kernel: Kernel) -> Report:
@@ -47,8 +47,8 @@ def _buffers(kernel: Kernel) -> list[PlacedBuffer]:
                 region = regions.index(op.region)
                 lanes = "upper" if op.lane else "lower" if memory.cells.half else "all"
                 found.append(PlacedBuffer(*common, "tmem", offset, size, *lifetime, region, lanes))  # type: ignore[arg-type]
-    for op in kernel.walk((tw.NewRing, tw.NewRegion)):
-        name = "mbarriers" if isinstance(op, tw.NewRing) else "TMem address"
+    for op in controls_of(kernel):
+        name = {tw.NewRing: "mbarriers", tw.NewRegion: "TMem address"}.get(type(op), "cluster mailbox")
         found.append(
             PlacedBuffer(name, "", span_of(op.location), "shared", op.offset, control_bytes(op), *liveness.always)
         )

@@ -20,8 +20,20 @@ MBARRIER_BYTES = 8
 ADDRESS_BYTES = 4
 
 
-def control_bytes(op: tw.NewRing | tw.NewRegion) -> int:
-    """A ring has a full and an empty mbarrier for each stage; a region has the word that holds its address."""
+def mailbox_of(kernel: Kernel) -> list[tw.AllGather]:
+    """The gather, if there is any, that stands for the mailbox which all of them use."""
+    return sorted(kernel.walk(tw.AllGather), key=lambda gather: -gather.size)[:1]
+
+
+def controls_of(kernel: Kernel) -> list[tw.NewRing | tw.NewRegion | tw.AllGather]:
+    """The ops that own some of the arena for the whole kernel, without being buffers."""
+    return [*kernel.walk((tw.NewRing, tw.NewRegion)), *mailbox_of(kernel)]
+
+
+def control_bytes(op: tw.NewRing | tw.NewRegion | tw.AllGather) -> int:
+    """A ring has two mbarriers a stage, a mailbox has two boxes with one each, and a region has its address."""
+    if isinstance(op, tw.AllGather):
+        return 2 * (MBARRIER_BYTES + _whole_chunks(op.size))
     return 2 * MBARRIER_BYTES * int(op.stages) if isinstance(op, tw.NewRing) else ADDRESS_BYTES
 
 
@@ -39,7 +51,7 @@ def turns_of(alloc: tw.Alloc) -> set[ir.OpView]:
 def shared_bytes(kernel: Kernel) -> int:
     """The size of a placed kernel's arena."""
     ends = [_whole_chunks(place_of(alloc, all_stages=True).stop) for alloc in kernel.walk(tw.Alloc)]
-    for op in kernel.walk((tw.NewRing, tw.NewRegion)):
+    for op in controls_of(kernel):
         if op.offset is None:
             raise error_at(op, f"this {op.name} has not been placed", help="run --place-shared first")
         ends.append(op.offset + control_bytes(op))
@@ -59,7 +71,7 @@ class Arena:
     def __init__(self, kernel: Kernel) -> None:
         self.liveness = Liveness(kernel)
         self.private = [alloc for alloc in kernel.walk(tw.Alloc) if alloc.ring is None]
-        self._controls = kernel.walk((tw.NewRing, tw.NewRegion))
+        self._controls = controls_of(kernel)
         self.slot_bytes: dict[tw.NewRing, int] = {}
         self.in_slot: dict[tw.NewRing, dict[tw.Alloc, int]] = {}
         self._slot_alignment: dict[tw.NewRing, int] = {}

@@ -28,7 +28,7 @@ class Liveness:
     """Roles run at once, so their steps cannot be compared. One role's buffers take turns; all others always live."""
 
     def __init__(self, kernel: Kernel) -> None:
-        ops = list(kernel.walk())
+        self._ops = ops = list(kernel.walk())
         self._first = {op: step for step, op in enumerate(ops)}
         self._last = dict(self._first)
         for op in reversed(ops):
@@ -85,7 +85,9 @@ class Liveness:
         """The steps during which an access may still be going on."""
         if agent is Agent.THREADS:
             return self._extent(op)
-        following = [other for other in block_of(op) if self._first[other] > self._first[op]]
+        block, end = block_of(op), self._last.get(op.parent.opview, len(self._ops) - 1)
+        later = range(self._first[op] + 1, end + 1) if agent in (Agent.WGMMA, Agent.MMA) else ()
+        following = (self._ops[step] for step in later if block_of(self._ops[step]) == block)
         # Waits for TMA stores are left out: they come late on purpose, and mostly after placement.
         for other in following:
             if agent is Agent.WGMMA and isinstance(other, tw.WgmmaWait) and other.pending == 0:

@@ -9,6 +9,7 @@ from tilewright.dialect.types import int_type
 from tilewright.pipelines.analysis.views import is_global_access
 from tilewright.pipelines.kernel import Kernel, kernels_of
 from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering registers it)
+    all_gather,
     arithmetic,
     buffers,
     debugging,
@@ -86,6 +87,8 @@ def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUMo
     if moves_registers or launch.shared_bytes > target.sm_shared_bytes // 2:
         # Without this, ptxas does not know a thread's registers at entry, and drops setmaxnreg.
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
+    elif kernel.options.occupancy:
+        attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), kernel.options.occupancy)
     if launch.cluster > 1:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([launch.cluster, 1, 1])
     body = kernel.body

@@ -1,26 +1,49 @@
+import math
+
+from mlir import ir
+
 from tilewright.dialect import ops as tw
+from tilewright.dialect.cluster_ops import is_in_every_block
+from tilewright.dialect.layout import Layout
 from tilewright.dialect.locations import renamed
-from tilewright.dialect.types import element_of, layout_of, shape_of, tile_type
+from tilewright.dialect.types import element_of, int_type, layout_of, shape_of, shared_type, tile_type
 from tilewright.pipelines.analysis.reductions import gathering_layout, partial_layout
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import before, replace
+from tilewright.pipelines.rewrite import before, load_whole, replace, store_whole
+
+# More partial results than this would make the mailbox, whose bytes nothing else can reuse, too large.
+_MOST_MAILED = 256
 
 
 def split_reductions(kernel: Kernel) -> None:
     """Splits a reduction that spans warps in two: one within each warp, and one over the warps' results.
 
-    A `tw.convert` between them brings every partial result to every warp that needs the total, through shared
-    memory, or through that of the whole cluster. All warps combine them in the same order, and get the same bits.
+    In between, every partial result goes to every warp that needs the total: through shared memory, or by a
+    `tw.all_gather` if it is in another block. All warps combine them in the same order, and get the same bits.
     """
     for op in kernel.walk(tw.Reduce):
         layout = layout_of(op.sources[0])
         spread, shape = partial_layout(layout, shape_of(op.sources[0]), op.axis)
         if spread == layout_of(op.tiles[0]):
             continue
-        gathered = gathering_layout(layout, op.axis, shape[op.axis])
         with before(op):
             types = [tile_type(shape, element_of(tile), spread) for tile in op.tiles]
             partials = tw.Reduce(op.sources, op.axis, op.combine, types).tiles
             with renamed(op.location, "partial results"):
-                tiles = [tw.Convert(tile, tile_type(shape, element_of(tile), gathered)).tile for tile in partials]
+                tiles = _gathered(partials, gathering_layout(layout, op.axis, shape[op.axis]))
             replace(op, *tw.Reduce(tiles, op.axis, op.combine, [tile.type for tile in op.tiles]).tiles)
+
+
+def _gathered(partials: list[ir.Value], layout: Layout) -> list[ir.Value]:
+    spread, shape = layout_of(partials[0]), shape_of(partials[0])
+    types = [tile_type(shape, element_of(tile), layout) for tile in partials]
+    if spread.blocks != layout.blocks:
+        if is_in_every_block(spread, shape) and math.prod(shape) <= _MOST_MAILED:
+            return list(tw.AllGather(partials, types).tiles)
+    elif spread.blocks and all(element_of(tile) != int_type(1) for tile in partials):
+        # Each block has rows of its own, so none has to wait for another, as it would in a conversion.
+        buffers = [tw.Alloc(shared_type(shape, element_of(tile))).buffer for tile in partials]
+        for buffer, tile in zip(buffers, partials, strict=True):
+            store_whole(buffer, tile)
+        return [load_whole(buffer, kind) for buffer, kind in zip(buffers, types, strict=True)]
+    return [tw.Convert(tile, kind).tile for tile, kind in zip(partials, types, strict=True)]

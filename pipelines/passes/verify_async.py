@@ -13,7 +13,7 @@ from tilewright.pipelines.analysis.legality import check_legality
 from tilewright.pipelines.analysis.liveness import Lifetime, Liveness
 from tilewright.pipelines.analysis.ownership import check_ownership
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.shared_memory import control_bytes, shared_bytes, turns_of
+from tilewright.pipelines.shared_memory import control_bytes, controls_of, shared_bytes, turns_of
 
 
 def verify_async(kernel: Kernel) -> None:
@@ -77,7 +77,7 @@ def _tenants(kernel: Kernel) -> list[_Tenant]:
         for shift in (stage * op.stride for stage in range(op.ring.owner.stages)):
             place = Place("shared", None, first.start + shift, first.stop + shift)
             tenants.append(_Tenant(op, place, liveness[op], turns))
-    for op in kernel.walk((tw.NewRing, tw.NewRegion)):
+    for op in controls_of(kernel):
         tenants.append(_Tenant(op, Place("shared", None, op.offset, op.offset + control_bytes(op)), liveness.always))
     return tenants
 

@@ -29,3 +29,16 @@ func.func @a_row_within_a_warp_takes_one_step(%x: !floats {tw.dense = 1, tw.alig
   "tw.store"(%x, %sums, %c0, %c0) : (!floats, tensor<4x1xf32>, i32, i32) -> ()
   return
 }
+
+// CHECK-LABEL: @a_row_over_a_cluster_is_gathered
+func.func @a_row_over_a_cluster_is_gathered(%x: !floats {tw.dense = 1, tw.aligned}) attributes {tw.cluster = 2} {
+  %c0 = arith.constant 0 : i32
+  // CHECK:      %[[PARTIAL:.*]] = "tw.reduce"{{.*}} -> tensor<1x8xf32, "{{.*}}blocks 2:1*4">
+  // CHECK-NEXT: %[[GATHERED:.*]] = "tw.all_gather"(%[[PARTIAL]])
+  // CHECK-NEXT: "tw.reduce"(%[[GATHERED]])
+  %row = "tw.load"(%x, %c0, %c0) : (!floats, i32, i32) -> tensor<1x4096xf32>
+  %sum = "tw.reduce"(%row) {axis = 1, combine = @add, operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>,
+      resultSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (tensor<1x4096xf32>) -> tensor<1x1xf32>
+  "tw.store"(%x, %sum, %c0, %c0) : (!floats, tensor<1x1xf32>, i32, i32) -> ()
+  return
+}
