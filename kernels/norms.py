@@ -12,42 +12,56 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.kernels import norms_launch
-from tilewright.kernels.norms_kernels import Statistics, Window
+from tilewright.kernels.norms_kernels import Finish, Statistics
+from tilewright.kernels.norms_window import Piece, Window, compute_dtype
 
 _EXPONENT_BITS = 0x7F80_0000
 _TWICE_THE_BIAS = 0x7F00_0000
-_MOST_UNIT = 2.0**126
+# The bits of 2^-126 and 2^126.
+_LEAST_UNIT, _MOST_UNIT = 1 << 23, 253 << 23
+_WEIGHT, _BIAS = 1, 2
 
 
-def _scaled(window: Window) -> tuple[tw.Tile, tw.Tile | float]:
-    """The values in units of about the largest of each part, and that unit in f64."""
-    values = window.values()
-    if window.stored_dtypes[0] not in (tw.float32, tw.bfloat16):
-        return values, 1.0
-    largest = tw.max(abs(values), 2, keepdims=True)
-    exponent = tw.clip(largest, 1 / _MOST_UNIT, _MOST_UNIT).view(tw.int32) & _EXPONENT_BITS
-    return values * (_TWICE_THE_BIAS - exponent).view(tw.float32), exponent.view(tw.float32).to(tw.float64)
+class _Norm:
+    """Reads values in a `_unit` of about the largest in their part, and applies the weight and the bias."""
 
+    MEASURES_OPERANDS: ClassVar[bool] = False
 
-def _affine(window: Window, tile: tw.Tile) -> tw.Tile:
-    weight, bias = window.operand(0), window.operand(1)
-    tile = tile if weight is None else tile * weight
-    return tile if bias is None else tile + bias
+    def __init__(self, window: Window, eps: tw.Tile, share: tw.Tile) -> None:
+        self._eps, self._share, self._dtypes = eps, share, window.dtypes
+        self._unit: tw.Tile | float = 1.0
+        self._scale: tw.Tile | float = 1.0
+        window.fetch()
+        if window.dtypes[0] in (tw.float32, tw.bfloat16):
+            bits = tw.max(window.fold(Piece.magnitudes, tw.maximum), 2, keepdims=True).to(tw.int32)
+            exponent = tw.clip(bits << (32 - window.dtypes[0].bits), _LEAST_UNIT, _MOST_UNIT) & _EXPONENT_BITS
+            self._unit = exponent.view(tw.float32).to(tw.float64)
+            self._scale = (_TWICE_THE_BIAS - exponent).view(tw.float32)
+
+    def _values(self, piece: Piece) -> tw.Tile:
+        return piece.read() * self._scale
+
+    def _affine(self, normalized: Finish) -> Finish:
+        def finish(piece: Piece) -> tw.Tile:
+            tile = normalized(piece)
+            tile = tile if self._dtypes[_WEIGHT] is None else tile * piece.read(_WEIGHT)
+            return tile if self._dtypes[_BIAS] is None else tile + piece.read(_BIAS)
+
+        return finish
 
 
 def _add_pairs(a: Statistics, b: Statistics) -> Statistics:
     return a[0] + b[0], a[1] + b[1]
 
 
-class _RmsNorm:
+class _RmsNorm(_Norm):
     """The statistic is the sum of squares."""
 
     EMPTY: ClassVar[tuple[float, ...]] = (0.0,)
 
     def __init__(self, window: Window, eps: tw.Tile, share: tw.Tile) -> None:
-        self._window, self._eps, self._share = window, eps, share
-        self._values, self._unit = _scaled(window)
-        squares = tw.sum(self._values * self._values, 2, keepdims=True)
+        super().__init__(window, eps, share)
+        squares = window.reduce(lambda piece: self._values(piece) ** 2, operator.add)
         self.statistics: Statistics = (squares.to(tw.float64) * self._unit * self._unit,)
 
     @staticmethod
@@ -58,9 +72,9 @@ class _RmsNorm:
     def merge(a: Statistics, b: Statistics) -> Statistics:
         return (a[0] + b[0],)
 
-    def result(self, totals: Statistics) -> tw.Tile:
-        factor = self._unit * self._inverse_norm(totals[0])
-        return _affine(self._window, self._values * factor.to(self._values.dtype))
+    def finisher(self, totals: Statistics) -> Finish:
+        factor = (self._unit * self._inverse_norm(totals[0])).to(compute_dtype(self._dtypes[0]))
+        return self._affine(lambda piece: self._values(piece) * factor)
 
     def _inverse_norm(self, squares: tw.Tile) -> tw.Tile:
         return tw.rsqrt(squares * self._share + self._eps)
@@ -71,44 +85,48 @@ class _L2Norm(_RmsNorm):
         return tw.minimum(tw.rsqrt(squares), self._share)
 
 
-class _LayerNorm:
-    """The statistics are the count, the mean, and the sum of squared distances from it."""
+class _LayerNorm(_Norm):
+    """The statistics are the mean, the sum of squared distances from it, and the count."""
 
     EMPTY: ClassVar[tuple[float, ...]] = (0.0, 0.0, 0.0)
 
     def __init__(self, window: Window, eps: tw.Tile, share: tw.Tile) -> None:
-        self._window, self._eps, self._share = window, eps, share
-        values, self._unit = _scaled(window)
-        count = window.counts().to(values.dtype)
-        divisor = tw.maximum(count, 1)
-        # The first mean is rounded, which matters if it dwarfs the spread. The second is that of what it leaves.
-        rough = tw.divide(tw.sum(values, 2, keepdims=True), divisor, approximate=True)
-        self._distances = window.padded(values - rough, 0)
-        total, squares = tw.reduce((self._distances, self._distances * self._distances), 2, _add_pairs, keepdims=True)
-        self._rest = total / divisor
+        super().__init__(window, eps, share)
+        count = window.counts().to(compute_dtype(window.dtypes[0]))
+        # Moments are taken about the first piece's mean. That is within a few deviations of the part's, so little cancels.
+        first = window.pieces[0]
+        rough = tw.sum(self._values(first), 2, keepdims=True)
+        self._rough = tw.divide(rough, tw.maximum(first.counts(), 1).to(count.dtype), approximate=True)
+        total, squares = window.reduce(self._moments, _add_pairs)
+        rest = total / tw.maximum(count, 1)
+        self._mean = self._rough + rest
         self.statistics: Statistics = (
+            (self._rough.to(tw.float64) + rest) * self._unit,
+            tw.maximum(squares - total * rest, 0).to(tw.float64) * self._unit * self._unit,
             count,
-            (rough.to(tw.float64) + self._rest) * self._unit,
-            tw.maximum(squares - total * self._rest, 0).to(tw.float64) * self._unit * self._unit,
         )
+
+    def _moments(self, piece: Piece) -> Statistics:
+        distances = self._values(piece) - piece.padded(self._rough, 0)
+        return distances, distances * distances
 
     @staticmethod
     def dtypes(compute: tw.DType) -> tuple[tw.DType, ...]:
-        return compute, tw.float64, tw.float64
+        return tw.float64, tw.float64, compute
 
     @staticmethod
     def merge(a: Statistics, b: Statistics) -> Statistics:
-        count, step = a[0] + b[0], b[1] - a[1]
-        weight = tw.where(a[0] == 0, 1, tw.divide(b[0], tw.maximum(count, 1), approximate=True))
-        return count, a[1] + step * weight, a[2] + b[2] + step * (step * (a[0] * weight))
+        step, count = b[0] - a[0], a[2] + b[2]
+        weight = tw.where(a[2] == 0, 1, tw.divide(b[2], tw.maximum(count, 1), approximate=True))
+        return a[0] + step * weight, a[1] + b[1] + step * (step * (a[2] * weight)), count
 
-    def result(self, totals: Statistics) -> tw.Tile:
-        dtype, inverse = self._distances.dtype, tw.rsqrt(totals[2] * self._share + self._eps)
+    def finisher(self, totals: Statistics) -> Finish:
+        dtype, inverse = self._mean.dtype, tw.rsqrt(totals[1] * self._share + self._eps)
         factor = (self._unit * inverse).to(dtype)
         # Only a part whose distances are all zero can have a factor that overflows.
         factor = tw.where(factor == math.inf, 0, factor)
-        shift = ((self.statistics[1] - totals[1]) * inverse).to(dtype)
-        return _affine(self._window, (self._distances - self._rest) * factor + shift)
+        shift = ((self._mean.to(tw.float64) * self._unit - totals[0]) * inverse).to(dtype)
+        return self._affine(lambda piece: (self._values(piece) - self._mean) * factor + shift)
 
 
 @tw.launcher

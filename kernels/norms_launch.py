@@ -8,15 +8,8 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.kernels import norms_schedule
-from tilewright.kernels.norms_kernels import (
-    Method,
-    Varies,
-    compute_dtype,
-    finish_parts,
-    measure_parts,
-    merge_parts,
-    normalize_rows,
-)
+from tilewright.kernels.norms_kernels import Method, finish_parts, measure_parts, merge_parts, normalize_rows
+from tilewright.kernels.norms_window import Tiling, Varies, compute_dtype
 
 _MERGE_TILE = (4, 32)
 
@@ -72,25 +65,32 @@ def normalize(
         return
     views = [x, out, *(operand.broadcast_to(x.shape) for operand in operands if operand is not None)]
     source, target, *given = _arranged(views)
-    schedule = norms_schedule.choose(source, tw.device_of(x).sms, whole=axes == 1)
-    options = {"warps": schedule.warps, "cluster": schedule.parts}
+    sizes = [operand.dtype.itemsize for operand in given]
+    held, late = (sizes, []) if method.MEASURES_OPERANDS else ([], sizes)
+    schedule = norms_schedule.choose(source, sum(held), sum(late), tw.device_of(x).sms, whole=axes == 1)
+    tiling, options = schedule.tiling, schedule.options
     if schedule.whole:
-        narrowed, varies = _narrowed(operands, given)
-        normalize_rows.options(**options)(source, narrowed, target, scalars, method, varies, schedule.shape)
+        tensors, varies = _narrowed(source, operands, given)
+        normalize_rows.options(**options)[_grid(source, tiling)](tensors, target, scalars, method, varies, tiling)
         return
 
     groups, dtypes = x.shape[:-axes], method.dtypes(compute_dtype(x.dtype))
-    count, parts = math.prod(groups), tw.cdiv(x.shape[-1], schedule.columns)
+    count, parts = math.prod(groups), tw.cdiv(x.shape[-1], tiling.width)
     partials = [tw.as_array(tw.empty((*x.shape[:-1], parts), dtype, like=x)) for dtype in dtypes]
     totals = [tw.as_array(tw.empty((count,), dtype, like=x)) for dtype in dtypes]
     repeated = [total.reshape(*groups, *(1,) * axes).broadcast_to(x.shape) for total in totals]
     source, target, *rest = _arranged([*views, *partials, *repeated])
-    narrowed, varies = _narrowed(operands, rest[: len(given)])
+    tensors, varies = _narrowed(source, operands, rest[: len(given)])
     measured, known = rest[len(given) : -len(totals)], tuple(total[..., 0] for total in rest[-len(totals) :])
-    constants = method, varies, schedule.shape
-    measure_parts.options(**options)(source, narrowed, tuple(measured), scalars, *constants)
+    constants = method, varies, tiling
+    measure_parts.options(**options)[_grid(source, tiling)](tensors, tuple(measured), scalars, *constants)
     merge_parts(tuple(partial.reshape(count, -1) for partial in partials), tuple(totals), method, _MERGE_TILE)
-    finish_parts.options(**options)(source, narrowed, known, target, scalars, *constants)
+    finish_parts.options(**options)[_grid(source, tiling)](tensors, known, target, scalars, *constants)
+
+
+def _grid(x: tw.Array, tiling: Tiling) -> int:
+    *batch, rows, columns = x.shape
+    return math.prod(batch) * -(-rows // tiling.rows) * -(-columns // tiling.width)
 
 
 def _arranged(views: Sequence[tw.Array]) -> list[tw.Array]:
@@ -102,12 +102,12 @@ def _arranged(views: Sequence[tw.Array]) -> list[tw.Array]:
 
 
 def _narrowed(
-    operands: Sequence[tw.Array | None], arranged: Sequence[tw.Array]
+    x: tw.Array, operands: Sequence[tw.Array | None], arranged: Sequence[tw.Array]
 ) -> tuple[tuple[tw.Array | None, ...], tuple[Varies | None, ...]]:
-    """Each operand without the axes along which it repeats itself, and what that leaves it varying by."""
+    """`x`, and each operand without the axes along which it repeats itself. Then what each of them varies by."""
     views = iter(arranged)
     pairs = [(None, None) if operand is None else _without_repeats(next(views)) for operand in operands]
-    return tuple(view for view, _ in pairs), tuple(varies for _, varies in pairs)
+    return (x, *(view for view, _ in pairs)), (Varies.BY_ELEMENT, *(varies for _, varies in pairs))
 
 
 def _without_repeats(view: tw.Array) -> tuple[tw.Array, Varies]:

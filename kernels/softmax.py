@@ -1,16 +1,19 @@
 """Softmax along the last axis."""
 
 import math
+import operator
 from typing import Any, ClassVar
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.kernels import norms_launch
-from tilewright.kernels.norms_kernels import Statistics, Window, compute_dtype
+from tilewright.kernels.norms_kernels import Finish, Statistics
+from tilewright.kernels.norms_window import Piece, Window, compute_dtype
 
 # A mask beyond this, such as the most negative float, is meant to swallow what it is added to.
 _MOST_EXACT_MASK = 2.0**44
+_MASK = 1
 
 
 def _finite_or_zero(top: tw.Tile) -> tw.Tile:
@@ -25,28 +28,36 @@ class _Softmax:
     """
 
     EMPTY: ClassVar[tuple[float, ...]] = (-math.inf, 0.0)
+    MEASURES_OPERANDS: ClassVar[bool] = True
 
     def __init__(self, window: Window, gain: tw.Tile | None, shrink: tw.Tile, rate: tw.Tile) -> None:
-        level: tw.Tile | float = 0.0
-        if window.stored_dtypes[1] not in (None, tw.bool_):
+        self._gain, self._shrink, self._rate, self._mask_dtype = gain, shrink, rate, window.dtypes[_MASK]
+        self._level: tw.Tile | None = None
+        window.fetch(fill=-math.inf if gain is None else 0)
+        if self._mask_dtype is not None:
+            window.fetch(_MASK, -math.inf if self._mask_dtype.is_float else False)
+        if self._mask_dtype is not None and self._mask_dtype.is_float:
             # A large mask that a whole row shares would round the logits away.
-            mask = window.operand(0, -math.inf)
-            level = tw.max(mask, 2, keepdims=True)
-            level = tw.where(abs(level) < _MOST_EXACT_MASK, level, 0)
-            logits = window.values() * gain + (mask - level) * shrink
-            level = level.to(tw.float64)
-        elif window.stored_dtypes[1] is not None:
-            logits = tw.where(window.operand(0), window.values() * gain, -math.inf)
-        elif gain is not None:
-            logits = window.padded(window.values() * gain, -math.inf)
-        else:
-            logits = window.values(-math.inf)
-        top = tw.max(logits, 2, keepdims=True)
-        self._weights = tw.exp2((logits - _finite_or_zero(top)) * (rate * math.log2(math.e)))
-        self.statistics: Statistics = (
-            tw.mul_rn(top.to(tw.float64), rate) + level,
-            tw.sum(self._weights, 2, keepdims=True),
-        )
+            level = window.reduce(lambda piece: piece.read(_MASK), tw.maximum)
+            self._level = tw.where(abs(level) < _MOST_EXACT_MASK, level, 0)
+        top = window.reduce(self._logits, tw.maximum)
+        self._base, top = _finite_or_zero(top), tw.mul_rn(top.to(tw.float64), rate)
+        total = window.reduce(self._weights, operator.add)
+        self.statistics: Statistics = (top if self._level is None else top + self._level, total)
+
+    def _logits(self, piece: Piece) -> tw.Tile:
+        if self._gain is None:
+            return piece.read()
+        logits = tw.mul_rn(piece.read(), self._gain)
+        if self._mask_dtype is None:
+            return piece.padded(logits, -math.inf)
+        if self._level is None:
+            return tw.where(piece.read(_MASK), logits, -math.inf)
+        # Each pass must round alike, so nothing is left for the compiler to fuse or not.
+        return tw.fma(piece.read(_MASK) - self._level, self._shrink, logits)
+
+    def _weights(self, piece: Piece) -> tw.Tile:
+        return tw.exp2((self._logits(piece) - self._base) * (self._rate * math.log2(math.e)))
 
     @staticmethod
     def dtypes(compute: tw.DType) -> tuple[tw.DType, ...]:
@@ -58,9 +69,10 @@ class _Softmax:
         top, total, other_top, other = (tw.where(a[0] > b[0], p, q) for p, q in zip((*a, *b), (*b, *a), strict=True))
         return top, total + other * tw.exp((other_top - _finite_or_zero(top)).to(total.dtype))
 
-    def result(self, totals: Statistics) -> tw.Tile:
+    def finisher(self, totals: Statistics) -> Finish:
         top, total = totals
-        return self._weights * tw.divide(tw.exp((self.statistics[0] - top).to(total.dtype)), total, approximate=True)
+        factor = tw.divide(tw.exp((self.statistics[0] - top).to(total.dtype)), total, approximate=True)
+        return lambda piece: self._weights(piece) * factor
 
 
 @tw.launcher
