@@ -86,6 +86,16 @@ def warp_band(layout: Layout) -> int | None:
     return only.stride if only.axis == 0 else None
 
 
+def coalesced_in_bands(shape: Sequence[int], vector: int, other: Layout) -> Layout | None:
+    """Coalesced rows of a matrix, each with the warp that has it in `other`, so that only lanes exchange elements."""
+    band, warps = warp_band(other), other.warps[0].size if other.warps else 1
+    if len(shape) != 2 or not band or shape[0] % (band * warps):
+        return None
+    own = coalesced((band, shape[1]), 1, vector, 1)
+    rounds = Digit(shape[0] // (band * warps), 0, band * warps)
+    return Layout((*own.registers, rounds), own.lanes, other.warps) if own.reach(0) == band else None
+
+
 def warpgroup_grid(rows: int, warps: int) -> tuple[int, int]:
     """How many warpgroups divide the rows of a wgmma's accumulator, and how many its columns."""
     groups = warps // WARPGROUP_WARPS

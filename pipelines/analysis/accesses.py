@@ -106,16 +106,16 @@ def same_threads(earlier: Touch, later: Touch, warps: int) -> bool:
 
 
 def same_warps(earlier: Touch, later: Touch) -> bool:
-    """Whether both accesses deal the rows of one shared buffer out to the warps in the same bands."""
+    """Whether both accesses deal the rows of the same shared bytes out to the warps in the same bands."""
     bands = {_bands(touch.op) for touch in (earlier, later)}
-    return earlier.place.space == "shared" and len(bands) == 1 and None not in bands
+    return earlier.place.space == "shared" and earlier.place == later.place and len(bands) == 1 and None not in bands
 
 
-def _bands(op: ir.OpView) -> tuple[ir.Value, int] | None:
+def _bands(op: ir.OpView) -> tuple[ir.Type, int] | None:
     if isinstance(op, tw.TmaStore) and op.band and len(declarations(op.buffer)) == 1:
-        return op.buffer, op.band
-    if isinstance(op, tw.Store) and constant_of(op.offsets[0]) == 0 and (band := warp_band(layout_of(op.tile))):
-        return op.memory, band
+        return op.buffer.type, op.band
+    if isinstance(op, tw.Load | tw.Store) and op.offsets and constant_of(op.offsets[0]) == 0:
+        return (op.memory.type, band) if (band := warp_band(layout_of(op.tile))) else None
     return None
 
 

@@ -44,8 +44,10 @@ def _lower_to_wgmma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> No
     )
     b = operands.buffer(dot.b, (depth, layout.reach(1)), b_dense, width if b_dense else depth, dot)
     a = dot.a
+    # Gathered rows pass through registers anyway, and there they need no fence before each product.
+    is_copied = is_loaded(a) and not isinstance(a.owner, tw.Gather)
     # An operand computed outside the dot's loop would hold its registers for the whole loop.
-    if is_loaded(a) or (a.owner if isinstance(a.owner, ir.Block) else block_of(a.owner)) != block_of(dot):
+    if is_copied or (a.owner if isinstance(a.owner, ir.Block) else block_of(a.owner)) != block_of(dot):
         a_dense = dense_axis(kernel, a, depth_axis=1)
         a = operands.buffer(a, (layout.reach(0), depth), a_dense, depth if a_dense else WGMMA_ROWS, dot)
     with before(dot):

@@ -62,7 +62,7 @@ def _gather_whole_rows(kernel: Kernel, gather: tw.Gather) -> None:
 
 
 def _steps_to(last: ir.OpView, loop: scf.ForOp, tensors: GlobalAccesses) -> list[ir.OpView] | None:
-    """The ops of the loop that compute `last`, in order, if they need only its counter and tensors that never change."""
+    """The ops of the loop that compute `last`, in order, if they need only its counter and constant tensors."""
     found, pending = set(), [last]
     while pending:
         if (op := pending.pop()) in found:
