@@ -12,7 +12,7 @@ import tilewright as tw
 
 
 @tw.jit
-def cross_entropy(logits, labels, loss, BLOCK: tw.constexpr = 4096):
+def cross_entropy(logits, labels, loss, BLOCK: tw.constexpr = 8192):
     for (row,) in tw.tiles(loss.shape, (1,)):
         # A finite start, so that a block of masked logits subtracts no infinity from another.
         top, total = -3e38, 0.0
@@ -30,9 +30,9 @@ def reference(logits, labels, loss):
 
 
 def main():
-    logits = (4 * np.random.default_rng(0).standard_normal((4, 5003))).astype(ml_dtypes.bfloat16)
-    logits[1, :4500] = -math.inf
-    tw.check(cross_entropy, logits, np.array([0, 5002, -1, 77]), np.empty(4, np.float32), reference=reference)
+    logits = (4 * np.random.default_rng(0).standard_normal((4, 9003))).astype(ml_dtypes.bfloat16)
+    logits[1, :8500] = -math.inf
+    tw.check(cross_entropy, logits, np.array([0, 9002, -1, 77]), np.empty(4, np.float32), reference=reference)
     print("cross entropy: matches the float64 reference")
 
 

@@ -11,7 +11,7 @@ _LARGEST_HEAD = 256
 _LOWEST = -3e38
 
 # By the largest head size: the keys that go with each number of queries in a tile, as many as the registers hold.
-_HOPPER_TILES = {64: {192: 128, 128: 128, 64: 128}, 128: {192: 96, 128: 128, 64: 128}, 256: {128: 64, 64: 64}}
+_HOPPER_TILES = {64: {192: 128, 128: 128, 64: 128}, 128: {192: 96, 128: 128, 64: 128}, 256: {128: 80, 64: 64}}
 _BLACKWELL_TILES = {128: {128: 128, 64: 128}, 256: {128: 64, 64: 64}}
 # Each warpgroup of 64 queries hides the softmax of the others, so a tile takes about as long as this many more would.
 _IDLE_ROWS = 64

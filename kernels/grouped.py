@@ -29,7 +29,7 @@ def tile_products(
     sums = [tw.zeros((BN, BM) if transposed else (BM, BN), accumulator_dtype(left.dtype)) for _ in rights]
     for k in range(0, depth, BK):
         x = left.load((m, k), (BM, BK), unpadded=0)
-        ys = [right.load((k, n), (BK, BN), unpadded=1, once=schedule.once) for right in rights]
+        ys = [right.load((k, n), (BK, BN), unpadded=1) for right in rights]
         pairs = zip([(y.T, x.T) if transposed else (x, y) for y in ys], sums, strict=True)
         sums = [acc + tw.dot(*pair) if promote else tw.dot(*pair, acc, tf32=tf32) for pair, acc in pairs]
     return [acc.T if transposed else acc for acc in sums]

@@ -14,19 +14,18 @@ _STEP_BYTES = 128
 # Fetching one row of an operand from L2 takes about as long as multiplying it into this many accumulator elements.
 _FETCH_COST = 80
 # With no more rows than this in an average group, the time is that of reading the weights.
-_FEW_ROWS = 48
+_FEW_ROWS = 64
 
 
 @dataclass(frozen=True)
 class Schedule:
     """`promote` adds each step's product to the accumulator apart from the tensor cores. A `transposed` tile is
-    computed as `b.T @ a.T`, so that its rows are the axis that an MMA lets be short. `once` is for loads of `b`.
+    computed as `b.T @ a.T`, so that its rows are the axis that an MMA lets be short.
     """
 
     tile: tuple[int, int, int]
     promote: bool = False
     transposed: bool = False
-    once: bool = False
     cluster: int = 1
 
 

@@ -28,10 +28,13 @@ def ragged_matmul(lefts: Any, rights: Any, *, out: Any = None, out_dtype: Any = 
     result is a list if `lefts` is one, or if neither operand is nested. Otherwise it is a strided nested tensor, but
     for jagged `lefts` whose products share N: jagged rows stay jagged, and a sum over the jagged axis is plain.
 
-    Jagged rows times a plain tensor is `grouped_matmul`. Any other use of a jagged tensor waits to read its offsets.
+    Jagged rows times matrices that are known to have one shape is `grouped_matmul`. Any other use of a jagged tensor
+    waits to read its offsets.
     """
-    if ragged_axis(lefts) == 1 and lefts._lengths is None and _is_plain(rights) and out is None:
-        return _jagged_times_plain(lefts, rights, out_dtype, tf32)
+    if ragged_axis(lefts) == 1 and lefts._lengths is None and out is None:
+        batch = rights if _is_plain(rights) else ragged_nested.as_plain(rights, lefts._values.shape[-1])
+        if batch is not None:
+            return _jagged_times_plain(lefts, batch, out_dtype, tf32)
     a, b, c = _opened(lefts, "lefts"), _opened(rights, "rights"), _opened(out, "out")
     nested = a if is_nested(lefts) else b if _is_plain(lefts) else None
     if out is None and isinstance(nested, Parts):

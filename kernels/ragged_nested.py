@@ -60,6 +60,15 @@ def storage_of(nested: Any, name: str) -> Any:
     return storage
 
 
+def as_plain(given: Any, rows: int) -> Any:
+    """A jagged tensor as a view of rank 3, if PyTorch has noted that each part has this many rows; or else None."""
+    if ragged_axis(given) != 1 or given._lengths is not None:
+        return None
+    values, groups = storage_of(given, "rights"), len(given._offsets) - 1
+    is_even = given._maybe_min_seqlen == rows and len(values) == groups * rows
+    return values.unflatten(0, (groups, rows)) if is_even else None
+
+
 def parts_of(nested: Any, name: str) -> Parts | list[Any]:
     """A jagged tensor's offsets are on the device, so reading them waits for it."""
     if (axis := ragged_axis(nested)) is None:

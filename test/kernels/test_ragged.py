@@ -89,6 +89,11 @@ def test_jagged_rows_stay_jagged(nest, layout):
     assert_products(result.unbind(), lefts, rights)
 
 
+def test_jagged_rights_of_uneven_depth_are_refused(nest):
+    with pytest.raises(ValueError, match=r"rights\[0\] has \(16, 8\)"):
+        ragged_matmul(nest([whole(3, 24), whole(5, 24)], "jagged"), nest([whole(16, 8), whole(32, 8)], "jagged"))
+
+
 def test_a_sum_over_the_jagged_axis_is_plain(nest):
     lefts, rights = operands([(8, 16, 5), (8, 16, 0), (8, 16, 70)])
     result = ragged_matmul(nest([a.T.copy() for a in lefts], "jagged").transpose(1, 2), nest(rights, "jagged"))
