@@ -71,15 +71,21 @@ class Memory:
 
 
 def memory_of(typed: ir.Value | ir.Type) -> Memory:
-    memory = _parse_memory(str(_type(typed)))
+    memory = _take_apart(_type(typed))
     assert memory, f"{_type(typed)} is not a memory type"
     return memory
 
 
 def space_of(typed: ir.Value | ir.Type) -> str | None:
     """Which kind of memory a type names, if it is a well-formed memory type."""
-    memory = _parse_memory(str(_type(typed)))
+    memory = _take_apart(_type(typed))
     return memory.space if memory else None
+
+
+# Printing a type is slow. This cache is small because each entry keeps its context alive.
+@functools.lru_cache(maxsize=64)
+def _take_apart(of_type: ir.Type) -> Memory | None:
+    return _parse_memory(str(of_type))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -176,6 +182,8 @@ def element_of(typed: ir.Value | ir.Type) -> ir.Type:
     shaped = _type(typed)
     if isinstance(shaped, ir.ShapedType):
         return shaped.element_type
+    if isinstance(shaped, ir.IntegerType | ir.FloatType):
+        return shaped
     return memory_of(shaped).element if space_of(shaped) else shaped
 
 

@@ -13,18 +13,23 @@ from tilewright.dialect.locations import error_at
 from tilewright.dialect.module import stage_of
 from tilewright.dialect.types import TILE, element_of, is_scalar, layout_of, shape_of
 
+_ADVANCE = ir.WalkResult.ADVANCE
 _STRUCTURE = {"scf.for", "scf.if", "scf.while", "scf.condition", "scf.yield", "scf.execute_region", "func.return"}
 _CARRIERS = _STRUCTURE | {"arith.select"}
 
 
 def walk(root: ir.OpView | ir.Block) -> Iterator[ir.OpView]:
-    """Every op inside an op or a block, each before the ops that it contains."""
-    blocks = [root] if isinstance(root, ir.Block) else [block for region in root.regions for block in region]
-    for block in blocks:
-        for op in list(block):
-            yield op
-            if op.regions:
-                yield from walk(op)
+    """Every op inside an op or a block, each before the ops that it contains, as they are when it is called."""
+    found: list[ir.OpView] = []
+
+    def note(op: ir.Operation) -> ir.WalkResult:
+        found.append(op.opview)
+        return _ADVANCE
+
+    is_block = isinstance(root, ir.Block)
+    for op in root if is_block else [root] if root.regions else ():
+        op.operation.walk(note, ir.WalkOrder.PRE_ORDER)
+    return iter(found if is_block else found[1:])
 
 
 def verify(module: ir.Module) -> None:

@@ -113,10 +113,13 @@ def set_target(module: ir.Module, target: Target | None) -> None:
 def run(module: ir.Module, names: Iterable[str], observer: Observer = _unobserved) -> None:
     """Runs our passes, in order, on every kernel of a verified module."""
     with module.context, ir.Location.unknown():
+        kernels = kernels_of(module)
         for name in names:
             with observer(name, module):
-                for kernel in kernels_of(module):
+                for kernel in kernels:
                     PASSES[name].function(kernel)
+            # Lowering replaces the functions.
+            kernels = kernels_of(module) if PASSES[name].leads_to is Stage.NVVM else kernels
 
 
 def lower(module: ir.Module, stage: Stage, observer: Observer = _unobserved) -> None:

@@ -1,5 +1,7 @@
 """Lowers Hopper's warpgroup MMAs."""
 
+from dataclasses import dataclass
+
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
@@ -42,67 +44,89 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
     if not (overwrites or isinstance(op.acc.owner, ir.Block | tw.Wgmma)):
         acc = _pinned(acc)
     accumulates = not overwrites if op.accumulate is None else op.accumulate
-    held = width // 2
-    fragments = [acc[start : start + held] for start in range(0, len(acc), held)]
+    held, depths = width // 2, range(0, depth, step)
+    chain = _Chain(op, width, step, bool(a and a.transposed), b.transposed, accumulates)
 
     nvvm.WgmmaFenceAlignedOp()
-    for k in range(0, depth, step):
-        for position, fragment in enumerate(fragments):
-            repeat, part = divmod(position, columns // width)
-            first_word = (repeat * (depth // step) + k // step) * _FRAGMENT_WORDS
-            left = (
-                a.descriptor(repeat * down * WGMMA_ROWS, k) if a else words[first_word : first_word + _FRAGMENT_WORDS]
-            )
-            shape, right = (width, step), b.descriptor(part * width, k)
-            transposed = (bool(a and a.transposed), b.transposed)
-            fragments[position] = _instruction(op, fragment, left, right, shape, transposed, k > 0 or accumulates)
+    results = []
+    for start in range(0, len(acc), held):
+        repeat, part = divmod(start // held, columns // width)
+        firsts = ((repeat * len(depths) + i) * _FRAGMENT_WORDS for i in range(len(depths)))
+        lefts = (
+            [[a.descriptor(repeat * down * WGMMA_ROWS, k)] for k in depths]
+            if a
+            else [words[i : i + _FRAGMENT_WORDS] for i in firsts]
+        )
+        rights = [b.descriptor(part * width, k) for k in depths]
+        # The nvvm op has no form for a left operand in registers, nor for choosing at run time whether to accumulate.
+        build = chain.as_ops if a and isinstance(accumulates, bool) else chain.as_assembly
+        results += build(acc[start : start + held], lefts, rights)
     nvvm.WgmmaGroupSyncAlignedOp()
-    return joined([register for fragment in fragments for register in fragment])
+    return joined(results)
 
 
 def _pinned(registers: list[ir.Value], text: str = "") -> list[ir.Value]:
     return assembly(text, [register.type for register in registers], tied=registers)
 
 
-def _instruction(
-    op: tw.Wgmma,
-    acc: list[ir.Value],
-    left: ir.Value | list[ir.Value],
-    right: ir.Value,
-    shape: tuple[int, int],
-    transposed: tuple[bool, bool],
-    accumulates: Condition,
-) -> list[ir.Value]:
-    types = [register.type for register in acc]
-    d, a, b = "s32" if str(types[0]) == "i32" else "f32", _TYPES[str(element_of(op.a))], _TYPES[str(element_of(op.b))]
-    if isinstance(left, list) or not isinstance(accumulates, bool):
-        # The nvvm op has no form for a left operand in registers, nor for a choice at run time.
-        lefts = left if isinstance(left, list) else [left]
-        flags = [] if d == "s32" else [1, 1]
-        if itemsize_of(op.b) == 2:
-            flags += map(int, transposed[isinstance(left, list) :])
-        first = len(acc) + len(lefts)
-        left_text = operand_list(len(acc), len(lefts)) if isinstance(left, list) else f"${len(acc)}"
-        operands = ", ".join(map(str, [operand_list(0, len(acc)), left_text, f"${first}", f"${first + 1}", *flags]))
-        text = f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{shape[0]}k{shape[1]}.{d}.{a}.{b} {operands};"
-        return assembly(text, types, [*lefts, right, truth(accumulates)], tied=() if accumulates is False else acc)
-    struct = llvm.PoisonOp(struct_of(types)).result
-    for position, register in enumerate(acc if accumulates else ()):
-        struct = llvm.InsertValueOp(struct, register, [position]).result
-    product = nvvm.WgmmaMmaAsyncOp(
-        struct.type,
-        struct,
-        left,
-        right,
-        ir.Attribute.parse(f"#nvvm.shape<m = {WGMMA_ROWS}, n = {shape[0]}, k = {shape[1]}>"),
-        *(ir.Attribute.parse(f"#nvvm.wgmma_type<{name}>") for name in (a, b, d)),
-        nvvm.WGMMAScaleOut.one if accumulates else nvvm.WGMMAScaleOut.zero,
-        nvvm.WGMMAScaleIn.one,
-        nvvm.WGMMAScaleIn.one,
-        nvvm.MMALayout.col if transposed[0] else nvvm.MMALayout.row,
-        nvvm.MMALayout.row if transposed[1] else nvvm.MMALayout.col,
-    )
-    return members(product.result, types)
+@dataclass(frozen=True)
+class _Chain:
+    """The instructions that take one fragment of an accumulator along K. Only the first may overwrite it."""
+
+    op: tw.Wgmma
+    columns: int
+    depth: int
+    a_transposed: bool
+    b_transposed: bool
+    accumulates: Condition
+
+    @property
+    def _types(self) -> tuple[str, str, str]:
+        a, b, d = (str(element_of(value)) for value in (self.op.a, self.op.b, self.op.acc))
+        return _TYPES[a], _TYPES[b], "s32" if d == "i32" else d
+
+    def as_ops(self, acc: list[ir.Value], lefts: list[list[ir.Value]], rights: list[ir.Value]) -> list[ir.Value]:
+        types = [register.type for register in acc]
+        struct = llvm.PoisonOp(struct_of(types)).result
+        for position, register in enumerate(acc if self.accumulates else ()):
+            struct = llvm.InsertValueOp(struct, register, [position]).result
+        for position, ((left,), right) in enumerate(zip(lefts, rights, strict=True)):
+            struct = nvvm.WgmmaMmaAsyncOp(
+                struct.type,
+                struct,
+                left,
+                right,
+                ir.Attribute.parse(f"#nvvm.shape<m = {WGMMA_ROWS}, n = {self.columns}, k = {self.depth}>"),
+                *(ir.Attribute.parse(f"#nvvm.wgmma_type<{name}>") for name in self._types),
+                nvvm.WGMMAScaleOut.one if position or self.accumulates else nvvm.WGMMAScaleOut.zero,
+                nvvm.WGMMAScaleIn.one,
+                nvvm.WGMMAScaleIn.one,
+                nvvm.MMALayout.col if self.a_transposed else nvvm.MMALayout.row,
+                nvvm.MMALayout.row if self.b_transposed else nvvm.MMALayout.col,
+            ).result
+        return members(struct, types)
+
+    def as_assembly(self, acc: list[ir.Value], lefts: list[list[ir.Value]], rights: list[ir.Value]) -> list[ir.Value]:
+        """One statement for the whole chain, since LLVM's time grows with each statement's many registers."""
+        (a, b, d), in_registers = self._types, is_tile(self.op.a)
+        opcode = f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{self.columns}k{self.depth}.{d}.{a}.{b}"
+        signs = [] if d == "s32" else [1, 1]
+        transposes = (
+            [self.a_transposed] * (not in_registers) + [self.b_transposed] if itemsize_of(self.op.b) == 2 else []
+        )
+        inputs, lines = [truth(self.accumulates)], []
+        for left, right in zip(lefts, rights, strict=True):
+            first = len(acc) + len(inputs)
+            factors = [operand_list(first, len(left)) if in_registers else f"${first}", f"${first + len(left)}"]
+            flags = [1 if lines else f"${len(acc)}", *signs, *map(int, transposes)]
+            lines.append(f"{opcode} {', '.join(map(str, [operand_list(0, len(acc)), *factors, *flags]))};")
+            inputs += [*left, right]
+        return assembly(
+            "\n\t".join(lines),
+            [register.type for register in acc],
+            inputs,
+            tied=() if self.accumulates is False else acc,
+        )
 
 
 @lowers(tw.WgmmaWait)
