@@ -55,15 +55,16 @@ def load_quantized(
 ) -> tw.Tile:
     """In a kernel: a tile of the weights that a `Quantized`'s tensors hold, rounded once to `dtype`.
 
-    The tile starts at a block's first column, and is whole blocks wide. It reads as 0 outside the weights.
+    The tile covers whole blocks or, for "int8" and "fp8", may lie within one. It reads as 0 outside the weights.
     `once` is as in `load`.
     """
     kind, (row, column), (rows, columns) = format_named(format), offsets, shape
     block = kind.block or columns
-    if columns % block:
-        raise ValueError(f"a tile of {format} weights is a multiple of {block} columns wide, not {columns}")
+    if columns % block and (kind.whole_blocks or block % columns):
+        raise ValueError(f"a tile of {format} weights must be a multiple of {block} columns wide, not {columns}")
+    first, block = column // block if kind.block else 0, min(block, columns)
     stored = values.load((row, column // kind.packing), (rows, columns // kind.packing), once=once)
-    scale = scales.load((row, column // block if kind.block else 0), (rows, columns // block), once=once)[:, :, None]
+    scale = scales.load((row, first), (rows, columns // block), once=once)[:, :, None]
     stored = stored.reshape(rows, columns // block, block // kind.packing)
     if format == "q4_0":
         weights = _scaled_nibbles(stored, scale, dtype)

@@ -195,7 +195,6 @@ def _quantize(x: Any, values: tw.Array, scales: tw.Array, format: str) -> None:
 
 
 @tw.launcher
-@tw.launcher
 def dequantize(q: Quantized, dtype: Any = None, *, out: Any = None) -> Any:
     """Each value times its scale, in f32, converted to `dtype`: by default that of `out`, or else f32.
 

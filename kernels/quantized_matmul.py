@@ -99,7 +99,7 @@ def quantized_matmul(
     return _multiply(x, weights, described, extra, epilogue, out, out_dtype)
 
 
-@tw.launcher(shape=lambda x, weights, *_: (*x.shape[:-1], weights[0][0].shape[0]))
+@tw.launcher
 def _multiply(
     x: Any, weights: Any, described: Any, extra: Any, epilogue: Epilogue | None, out: Any, out_dtype: Any
 ) -> Any:
@@ -138,7 +138,7 @@ def _launch(
 ) -> None:
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
     rows, columns = outs[0].shape
-    schedule = quant_schedule.choose(rows, columns, x.shape[1], x.dtype, formats, tw.device_of(outs[0]))
+    schedule = quant_schedule.choose(rows, columns, x.shape[1], x.dtype, len(formats), tw.device_of(outs[0]))
     once = len(x) <= schedule.tile[0]
     if schedule.splits == 1:
         kernel = quantized_matmul_kernel.options(**schedule.options)

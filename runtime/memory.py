@@ -20,6 +20,9 @@ class Memory:
         _collect()
         self.captured = gpu.is_capturing(stream)
         with gpu.active():
+            if size > _POOL_KEEPS_BYTES and size > call(cu.cuMemGetInfo)[1]:
+                # The pool would take all the free memory, from other processes too, before it gave up.
+                raise _out_of_memory(gpu, size)
             if self.captured:
                 # An allocation inside the graph would have to be freed inside it too.
                 status, address = cu.cuMemAlloc(max(size, 1))

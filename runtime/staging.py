@@ -134,9 +134,10 @@ class Ring(contextlib.ExitStack):
                 buffer = np.empty(SLOT_BYTES, np.uint8)
             else:
                 self.callback(pinned.give_back, buffer)
-            flags = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value | cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC.value
             with self._gpu.active():
-                self._slots.append(_Slot(buffer, call(cu.cuEventCreate, flags)))
+                self._slots.append(
+                    _Slot(buffer, call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value))
+                )
             self.callback(self._retire, self._slots[-1])
         return self._slots[turn % RING_SLOTS]
 

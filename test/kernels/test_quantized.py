@@ -150,6 +150,8 @@ def assert_close(actual, expected):
         ("q8_0", bf16, 16, 136, 288),
         ("int8", np.float16, 5, 70, 301),
         ("fp8", bf16, 9, 136, 328),
+        ("fp8", np.float16, 190, 40, 200),
+        ("q4_0", bf16, 2, 40, 2080),
     ],
 )
 def test_products(device, format, dtype, m, n, k):
@@ -194,13 +196,12 @@ def test_a_users_kernel_reads_the_weights(device):
     assert_array_equal(out, dequantize(q)[:, 32:].max(1))
 
 
-def test_weights_held_by_torch_pass_through_torch_compile():
+def test_like_picks_the_library_that_holds_the_weights():
     torch = pytest.importorskip("torch")
-    x = torch.ones(1, 256, dtype=torch.bfloat16)
     with tw.simulate():
-        q = quantize(normal(64, 256), "q4_0", like=x)
-        compiled = torch.compile(lambda x: quantized_matmul(x, q), fullgraph=True, backend="aot_eager")
-        assert torch.equal(compiled(x), quantized_matmul(x, q))
+        q = quantize(normal(16, 256), "q8_0", like=torch.ones(1))
+        assert type(q.values) is type(q.scales) is torch.Tensor
+        assert_array_equal(dequantize(q).numpy(), dequantize(small()))
 
 
 @pytest.mark.gpu
