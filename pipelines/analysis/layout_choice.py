@@ -53,6 +53,10 @@ class LayoutChoice:
     def of(self, tile: ir.Value) -> Layout:
         return self._layouts.get(self._family(tile)) or self._suggested(tile, None)
 
+    def of_operands(self, op: ir.OpView) -> Layout:
+        """For an op whose tiles must agree. A free one can follow the others at no cost."""
+        return self.of(min(filter(is_tile, op.operands), key=lambda tile: tile in self.free))
+
     def of_access(self, op: ir.OpView) -> Layout:
         return self._suggested(op.tile, op) if op.tile in self.free else self.of(op.tile)
 

@@ -55,7 +55,7 @@ class _Assignment:
 
     def _produced(self, op: ir.OpView, value: ir.Value) -> Layout:
         if isinstance(op, tw.Reduce):
-            return self._choice.of(op.sources[0]).without(op.axis)
+            return self._choice.of_operands(op).without(op.axis)
         if isinstance(op, tw.WgmmaWait) and isinstance(op.acc.owner, tw.Wgmma):
             op, value = op.acc.owner, op.acc
         return self._choice.required(op, value) or self._choice.of(value)
@@ -74,7 +74,7 @@ class _Assignment:
             return choice.of(operand).renumbered({})
         if isinstance(op, tw.Broadcast | tw.Permute) or (isinstance(op, tw.Rearrangement) and operand in choice.free):
             return backward(op, operand, layouts[op.tile]) or choice.of(operand)
-        return choice.of(next(filter(is_tile, op.operands)) if isinstance(op, tw.Reduce | tw.Print) else operand)
+        return choice.of_operands(op) if isinstance(op, tw.Reduce | tw.Print) else choice.of(operand)
 
     def _in_layout(self, value: ir.Value, layout: Layout, user: ir.OpView) -> ir.Value:
         if value in self._choice.free:

@@ -30,11 +30,10 @@ def _positions(shape: tuple[int, ...], axis: int) -> ir.Value:
 
 
 def _shifted(tile: ir.Value, axis: int, distance: int) -> ir.Value:
-    """The tile moved `distance` places up an axis. Its first elements stay where they are, too."""
+    """The tile moved `distance` places up an axis, after zeros."""
     shape = shape_of(tile)
-
-    def first(count: int) -> ir.Value:
-        part = tile_type((*shape[:axis], count, *shape[axis + 1 :]), tile.type.element_type)
-        return tw.Extract(tile, part, [0] * len(shape)).tile
-
-    return tw.Concat(first(distance), tile.type, first(shape[axis] - distance), axis).tile
+    padding, kept = (
+        tile_type((*shape[:axis], count, *shape[axis + 1 :]), tile.type.element_type)
+        for count in (distance, shape[axis] - distance)
+    )
+    return tw.Concat(constant(0, padding), tile.type, tw.Extract(tile, kept, [0] * len(shape)).tile, axis).tile

@@ -34,7 +34,7 @@ class Outcome:
 
 def check(seed, targets=SIMULATED, source=None):
     """A target is "gpu" or one to simulate. `source` replaces the kernel's, for whittling a failure down."""
-    case, expected = _draw(seed, _CROWD if "gpu" in targets and seed % 4 == 0 else 1, source)
+    case, expected = _draw(seed, _CROWD if "gpu" in targets and seed % 8 == 0 else 1, source)
     outcome = Outcome(seed, str(case))
     kernel = tw.jit(_function(case, tw, f"seed_{seed}.py"), **case.options)
     for target in targets:

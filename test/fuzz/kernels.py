@@ -4,6 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass
 
+from fuzz.arguments import TensorSpec
 from fuzz.program import FLOATS, INTEGERS, Scalar, Value, listed, spelled
 from fuzz.tiles import TileWriter
 
@@ -22,8 +23,12 @@ class Case:
 
     def __str__(self):
         facts = {**self.arguments, **self.aliases, "options": self.options, "grid": self.grid}
-        described = (f"# {name}: {listed(fact) if isinstance(fact, list) else fact}" for name, fact in facts.items())
+        described = (f"# {name}: {_described(fact)}" for name, fact in facts.items())
         return "\n".join([*described, self.source])
+
+
+def _described(fact):
+    return "; ".join(map(str, fact)) if isinstance(fact, list) else fact if isinstance(fact, TensorSpec) else repr(fact)
 
 
 def generate(seed, crowd=1):
@@ -38,11 +43,11 @@ class _KernelWriter(TileWriter):
         self.block_shape = self.extents[0], self.extent(self.extents[:1])
         if self.chance(0.15):
             self.load(self.shape(), self.dtype())
-        early = self.new_buffer(self.shape(), self.dtype()) if self.chance(0.1) else None
+        early = self.new_buffer(self.shape(), self.dtype()) if self.chance(0.1) and not self.spreads else None
         with self._work():
             if early:
                 self.fill_buffer(early)
-            if self.chance(0.4):
+            if self.chance(0.43) and not self.spreads:
                 self.fuel -= 1
                 self._accumulated(self.block_shape, self.total_type(), along=self.origin)
                 self._store(self._epilogue(self.values[-1]))
@@ -63,8 +68,10 @@ class _KernelWriter(TileWriter):
             "cluster": (1, 2, 2, 2, 4),
             "store_buffers": (1, 2, 3),
             "persistent": (False, True),
+            "dependent": (False, True),
         }
-        return {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
+        options = {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
+        return options | {"cluster": self.pick(2, 4, 8)} if self.spreads else options
 
     @contextlib.contextmanager
     def _work(self):
@@ -96,7 +103,7 @@ class _KernelWriter(TileWriter):
         nests = self.depth < _DEEPEST
         return super().recipes(shape, dtype) | {
             self._carried: 4 * nests,
-            self._accumulated: 4 * nests * (len(shape) == 2),
+            self._accumulated: 4 * nests * (len(shape) == 2 and not self.spreads),
             self._branched: 3 * nests,
         }
 
@@ -112,7 +119,8 @@ class _KernelWriter(TileWriter):
         counted = Scalar(counter, max(trips - 1, 0) * step)
         if form == "while":
             self.write(f"{counter} = 0")
-        header = f"while {counter} < {stop}:" if form == "while" else f"for {counter} in range(0, {stop}, {step}):"
+        bounds = f"{stop} - {step}, -1, -{step}" if self.chance(0.1) else f"0, {stop}, {step}"
+        header = f"while {counter} < {stop}:" if form == "while" else f"for {counter} in range({bounds}):"
         with self.block(header, counted):
             yield counted
             if form == "while":
@@ -185,9 +193,13 @@ class _KernelWriter(TileWriter):
                 self._in_place: 1,
                 self._atomic_add: 1,
                 self._scatter: 1,
+                self._assert: 0.5,
                 self._nested: 2 * nests,
             }
         )()
+
+    def _assert(self):
+        self.write(f"tw.device_assert({self.small(self.shape(), 'int32')} < 9, 'padding was checked')")
 
     def _nested(self):
         with self._loop() if self.chance(0.6) else self.block(f"if {self.condition()}:"):

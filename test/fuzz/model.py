@@ -113,7 +113,7 @@ class Tensor:
         in_tile, in_tensor = self._overlap(rows, offsets, tile.shape)
         self.array[in_tensor] = tile.to(self.dtype)[in_tile]
 
-    def load(self, offsets, shape, fill=0):
+    def load(self, offsets, shape, fill=0, once=False):
         return self.gather(None, offsets, shape, fill)
 
     def store(self, offsets, tile):
@@ -146,6 +146,15 @@ def program_id(axis):
     return program[axis]
 
 
+def device_assert(condition, message):
+    _require(condition)
+
+
+def inline_ptx(text, x, dtype, pack):
+    assert text == "not.b32 $0, $1;"
+    return ~x
+
+
 def full(shape, value, dtype):
     return _tile(np.full(shape, value, dtype))
 
@@ -163,7 +172,7 @@ def _approximate(function):
 
 
 abs, clip, permute, reshape = map(_same_dtype, (np.abs, np.clip, np.transpose, np.reshape))
-broadcast_to = _same_dtype(np.broadcast_to)
+broadcast_to, any, all = map(_same_dtype, (np.broadcast_to, np.any, np.all))
 maximum = _same_dtype(lambda x, y: np.maximum(x, _wide(y)))
 minimum = _same_dtype(lambda x, y: np.minimum(x, _wide(y)))
 max = _same_dtype(lambda x, axis=None, keepdims=False: x.max(axis, keepdims=keepdims))

@@ -5,6 +5,8 @@ import math
 import random
 from typing import NamedTuple
 
+import numpy as np
+
 from fuzz.arguments import PLACEMENTS, TensorSpec
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -54,6 +56,10 @@ class Program:
         self.oddness = self.pick(0, 0, 0.1, 0.1, 0.3, 0.8)
         self.most_elements = self.weighted({512: 6, 1024: 8, 2048: 4, 4096: 1, 8192: 1})
         self.extents = [self._new_extent(16, 32, 32, 64, 64, 64, 128, 72), self._new_extent(8, 16, 32, 32, 48, 64, 128)]
+        # Large tiles are spread over a cluster, but only in a kernel without dots and buffers.
+        self.spreads = self.chance(0.08)
+        if self.spreads:
+            self.most_elements, self.extents = 8192, [self._new_extent(64, 72), self.pick(64, 96, 100)]
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -98,7 +104,7 @@ class Program:
 
     def extent(self, others=()):
         """An extent that keeps a tile with these other extents within the size limit."""
-        size = self.pick(*self.extents) if self.chance(0.6) else self._new_extent(2, 4, 8, 16, 32, 64)
+        size = self.pick(*self.extents) if self.spreads or self.chance(0.6) else self._new_extent(2, 4, 8, 16, 32, 64)
         while size > 1 and size * math.prod(others) > self.most_elements:
             size //= 2
         return size
@@ -114,7 +120,7 @@ class Program:
 
     def scalar_argument(self, number):
         name = self.name("s")
-        self.arguments[name] = number
+        self.arguments[name] = np.int64(number) if self.chance(0.05) else number
         return Scalar(name, number)
 
     def tensor(self, shape, dtype, members=None):
@@ -137,7 +143,7 @@ class Program:
     def index(self):
         """A small run-time number, which may be out of range."""
         if self.chance(0.2):
-            return Scalar(f"{self.tensor((4,), 'int32')}[{self.pick(0, 1, 3)}]", 3)
+            return Scalar(f"{self.tensor((4,), 'int32')}[{self.pick(0, 1, 3)}]{' % 3' * self.chance(0.8)}", 3)
         counter = self.pick(*self.counters) if self.counters else self.scalar_argument(self.pick(0, 1, 5))
         return Scalar(f"{counter} % 3", 2) if self.chance(0.8) else Scalar(f"{counter} % 5 - 1", 2)
 

@@ -43,11 +43,12 @@ class TileWriter(Program):
             self._sliced: 2,
             self._concatenated: 2 * (max(shape) > 1),
             self._repacked: dtype in INTEGERS,
+            self._assembled: dtype in ("int8", "int16", "int32") and shape[-1] % 4 == 0,
             self._reduced: (8 if rank == 1 or 1 in shape else 1) * (rank < 4),
             self._renormalised: 2 * computes,
             self._scanned: computes,
-            self._product: 6 * (rank == 2),
-            self._buffered: 3,
+            self._product: 6 * (rank == 2 and not self.spreads),
+            self._buffered: 3 * (not self.spreads),
         }
 
     def cast(self, value, dtype):
@@ -71,7 +72,8 @@ class TileWriter(Program):
     def load(self, shape, dtype, along=None):
         offsets = [self.offset(counter) for counter in along or [None] * len(shape)]
         view = self.input_view([at.most + size for at, size in zip(offsets, shape, strict=True)], dtype)
-        return self.define(f"{view}.load({listed(offsets)}, {shape}{self._fill(dtype)})", shape, dtype, True)
+        hints = self._fill(dtype) + ", once=True" * self.chance(0.05)
+        return self.define(f"{view}.load({listed(offsets)}, {shape}{hints})", shape, dtype, True)
 
     def _from_memory(self, shape, dtype):
         fitting = [memory for memory in self.memories if len(memory.shape) == len(shape)]
@@ -136,6 +138,9 @@ class TileWriter(Program):
         return self.cast(self.define(rounded, shape, "float32"), dtype)
 
     def _compared(self, shape, dtype):
+        if len(shape) < 3 and self.chance(0.3):
+            source = self.tile((*shape, self.extent(shape)), "bool")
+            return self.define(f"tw.{self.pick('any', 'all')}({source}, -1)", shape, "bool", True)
         kind = self.pick("float32", "int32", "float16")
         left, right = self.tile(shape, kind), self.tile(self.pick(shape, self._thin(shape)), kind)
         return self.define(f"{left} {self.pick('<', '>=', '!=')} {right}", shape, "bool", True)
@@ -183,6 +188,10 @@ class TileWriter(Program):
         width = self.pick(*(width for width in (8, 16, 32, 64) if bits % width == 0 and bits // width <= 2 * shape[-1]))
         source = self.tile((*shape[:-1], bits // width), f"int{width}")
         return self.define(f"{source}.view({spelled(dtype)}) % 61", shape, dtype)
+
+    def _assembled(self, shape, dtype):
+        arguments = f"{self.tile(shape, dtype)}, dtype={spelled(dtype)}, pack={32 // int(dtype[3:])}"
+        return self.define(f"tw.inline_ptx('not.b32 $0, $1;', {arguments})", shape, dtype)
 
     def _reduction(self, source, axis, keepdims):
         function = self.pick("sum", "sum", "max", "min", "argmax")

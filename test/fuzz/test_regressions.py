@@ -1,0 +1,124 @@
+"""The smallest kernel for each kind of fault that random kernels have found."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+
+def digits(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32).T
+
+
+def test_a_swizzled_buffer_is_read_at_a_negative_offset(device):
+    @tw.jit
+    def shift(x, out):
+        buffer = tw.shared((32, 16), x.dtype)
+        buffer.store((0, 0), x.load((0, 0), (32, 16)))
+        out.store((0, 0), buffer.load((0, -1), (32, 16), fill=7))
+
+    x, out = digits(32, 16), np.zeros((32, 16), np.float16)
+    shift[1](x, out)
+    np.testing.assert_array_equal(out, np.pad(x[:, :-1], ((0, 0), (1, 0)), constant_values=7))
+
+
+def test_a_widened_load_stays_inside_a_buffer_of_three_words(device):
+    @tw.jit(warps=3)
+    def total(x, out):
+        out[0] = tw.sum(x.load((0,), (96,)))
+
+    x, out = digits(96, dtype=np.float32), np.zeros(1, np.float32)
+    total[1](x, out)
+    assert out[0] == x.sum()
+
+
+def test_an_accumulator_of_few_columns_starts_from_a_tile(device):
+    @tw.jit
+    def add_product(a, b, c):
+        c.store((0, 0), tw.dot(a.load((0, 0), (8, 16)), b.load((0, 0), (5, 16)).T, c.load((0, 0), (8, 5))))
+
+    a, b, c = digits(8, 16), digits(5, 16), digits(8, 5, dtype=np.float32)
+    expected = c + product(a, b)
+    add_product[1](a, b, c)
+    np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+def test_a_block_outlives_the_last_release_of_its_operands(device, cluster):
+    @tw.jit(cluster=cluster)
+    def one_step(a, b, out):
+        for m, n in tw.tiles(out.shape, (64, 16)):
+            out.store((m, n), tw.dot(a.load((m, 0), (64, 32)), b.load((n, 0), (16, 32)).T))
+
+    a, b, out = digits(128, 32), digits(16, 32), np.zeros((128, 16), np.float32)
+    one_step(a, b, out)
+    np.testing.assert_array_equal(out, product(a, b))
+
+
+def test_a_pair_keeps_in_step_through_turns_that_share_nothing(device):
+    @tw.jit(cluster=2, stages=1)
+    def with_residual(a, b, residual, out):
+        for m, n in tw.tiles(out.shape, (64, 16)):
+            acc = tw.zeros((64, 16), tw.float32)
+            for k in range(0, a.shape[1], 32):
+                acc = tw.dot(a.load((m, k), (64, 32)), b.load((n, k), (16, 32)).T, acc)
+            out.store((m, n), acc + residual.load((m, n), (64, 16)))
+
+    a, b, residual, out = digits(256, 64), digits(32, 64), digits(256, 32), np.zeros((256, 32), np.float32)
+    with_residual(a, b, residual, out)
+    np.testing.assert_array_equal(out, product(a, b) + residual)
+
+
+def test_the_spare_block_of_a_pair_reads_nothing_that_another_writes(device):
+    @tw.jit(cluster=2)
+    def accumulate(a, b, sums):
+        for m, n in tw.tiles((a.shape[0], b.shape[0]), (64, 16)):
+            own = sums[m // 64 + n // 16]
+            own.store((0, 0), tw.dot(a.load((m, 0), (64, 32)), b.load((n, 0), (16, 32)).T) + own.load((0, 0), (64, 16)))
+
+    a, b, sums = digits(128, 32), digits(16, 32), digits(2, 64, 16, dtype=np.float32)
+    expected = sums + product(a, b).reshape(sums.shape)
+    accumulate(a, b, sums)
+    np.testing.assert_array_equal(sums, expected)
+
+
+@pytest.mark.parametrize(
+    "move", [lambda x: x.T, lambda x: x.reshape((32, 128)).T.reshape((64, 64))], ids=["transpose", "reshape"]
+)
+def test_a_layout_change_goes_in_pieces_when_shared_memory_is_short(device, move):
+    @tw.jit
+    def crowded(x, same, moved):
+        ballast = tw.shared((54 * 1024,), tw.float32)
+        ballast[0] = 1.0
+        tile = x.load((0, 0), (64, 64))
+        same.store((0, 0), tile)
+        moved.store((0, 0), move(tile) + tile * ballast[0])
+
+    x = digits(64, 64, dtype=np.float32)
+    same, moved = np.zeros_like(x), np.zeros_like(x)
+    crowded[1](x, same, moved)
+    np.testing.assert_array_equal(moved, move(x) + x)
+    assert "a piece at a time" in str(device.launches[0].explain())
+
+
+def test_the_hazards_of_a_deep_nest_are_found_in_few_rounds(monkeypatch):
+    from tilewright.pipelines.analysis.hazards import Hazards
+
+    def nest(x, tile, depth):
+        for _ in range(x.shape[0]):
+            tile = tile + tile.T
+            tile = nest(x, tile, depth - 1) if depth > 1 else tile
+        return tile
+
+    @tw.jit
+    def kernel(x, DEPTH: tw.constexpr):
+        x.store((0, 0), nest(x, x.load((0, 0), (16, 16)), DEPTH))
+
+    rounds, one_round = [], Hazards._round
+    monkeypatch.setattr(Hazards, "_round", lambda *arguments: rounds.append(1) or one_round(*arguments))
+    kernel.compile(tw.spec(tw.float32, 2), DEPTH=12, target="sm_90a")
+    assert 12 <= len(rounds) <= 12 * 8
