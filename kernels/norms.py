@@ -93,7 +93,7 @@ class _LayerNorm(_Norm):
     def __init__(self, window: Window, eps: tw.Tile, share: tw.Tile) -> None:
         super().__init__(window, eps, share)
         count = window.counts().to(compute_dtype(window.dtypes[0]))
-        # Moments are taken about the first piece's mean. That is within a few deviations of the part's, so little cancels.
+        # Moments are taken about the first piece's mean. It is within a few deviations of the part's: little cancels.
         first = window.pieces[0]
         rough = tw.sum(self._values(first), 2, keepdims=True)
         self._rough = tw.divide(rough, tw.maximum(first.counts(), 1).to(count.dtype), approximate=True)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support import rows
-from support.rows import BF16, normal
 
 import tilewright as tw
+from support import rows
+from support.rows import BF16, normal
 from tilewright import kernels
 
 # How many of a weight and a bias each takes.

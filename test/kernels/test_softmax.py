@@ -1,10 +1,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import rows
-from support.rows import BF16, normal
 
 import tilewright as tw
+from support import rows
+from support.rows import BF16, normal
 from tilewright import kernels
 
 
