@@ -32,6 +32,12 @@ def is_fake(tensor: object) -> bool:
     return any(kind.__module__.startswith("torch._subclasses.") for kind in type(tensor).__mro__)
 
 
+def under_dynamo() -> bool:
+    """Whether `torch.compile` is reading this code, rather than Python running it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
 def as_array(tensor: object, name: str = "the tensor") -> Array:
     """A view of any kind of tensor, with no copy. `name` is what an error calls it.
 
@@ -87,6 +93,8 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     forward_mode = torch.autograd.forward_ad
     if forward_mode._current_level >= 0 and forward_mode.unpack_dual(tensor).tangent is not None:
         raise ValueError("it has a forward-mode tangent, and no kernel passes one on; pass .detach()")
+    if torch.jit.is_tracing():
+        raise TypeError("torch.jit.trace would leave the kernel out of its graph; use torch.compile")
     if is_fake(tensor):
         raise TypeError("it is a fake tensor; under torch.compile, put this code in a function with @tw.launcher")
     if not (tensor.is_cuda or tensor.is_cpu):
@@ -147,6 +155,8 @@ def empty(shape: int | Sequence[int], dtype: object, like: object = None) -> Any
 
     It is a `tw.Array` if there is no `like`, or if `like` is from none of NumPy, PyTorch and CuPy.
     """
+    if under_dynamo() and isinstance(like, (torch := sys.modules["torch"]).Tensor):
+        return like.new_empty(shape, dtype=getattr(torch, dtype.name) if isinstance(dtype, DType) else dtype)
     extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
     if any(extent < 0 for extent in extents):
         raise ValueError(f"shape must have no negative extent, but it is {extents}")

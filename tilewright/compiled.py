@@ -10,12 +10,13 @@ from tilewright.core.binary import Binary
 from tilewright.core.errors import CompileError
 from tilewright.core.targets import Target, as_target
 from tilewright.explanation import Explanation
-from tilewright.launching import Launchable, under_dynamo
+from tilewright.launching import Launchable
 from tilewright.runtime import cache
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import target_for
 from tilewright.runtime.executable import Call, Executable
 from tilewright.runtime.grid import Grid, as_grid
+from tilewright.runtime.interop import under_dynamo
 from tilewright.runtime.kernel_file import is_saved_kernel, read_kernel, write_kernel
 from tilewright.runtime.specialize import conform, same_views
 from tilewright.runtime.tracebacks import hide_our_frames

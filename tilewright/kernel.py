@@ -13,12 +13,13 @@ from tilewright.core.dtypes import DType
 from tilewright.core.errors import CompileError
 from tilewright.core.schedule import Options
 from tilewright.core.targets import Target, as_target
-from tilewright.launching import Launchable, tracing, under_dynamo
+from tilewright.launching import Launchable, tracing
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import place_of, target_for
 from tilewright.runtime.executable import Call
 from tilewright.runtime.fingerprint import Guard, fingerprint, still_hold
 from tilewright.runtime.grid import Grid, as_grid, reads_scalars
+from tilewright.runtime.interop import under_dynamo
 from tilewright.runtime.recording import recording, spoil_recording
 from tilewright.runtime.specialize import Value
 from tilewright.runtime.tracebacks import hide_our_frames

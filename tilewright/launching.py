@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import sys
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from tilewright.core.errors import CompileError
 from tilewright.runtime.executable import Call
+from tilewright.runtime.interop import under_dynamo
 from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.replay import NeedsPyTorch, replay
 from tilewright.runtime.tracebacks import hide_our_frames
@@ -29,12 +29,6 @@ _serials = itertools.count()
 def new_token(value: object) -> str:
     by_token[token := f"#{next(_serials)}"] = value
     return token
-
-
-def under_dynamo() -> bool:
-    """Whether `torch.compile` is reading this code, rather than Python running it."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
 class Launchable:

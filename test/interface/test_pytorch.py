@@ -104,13 +104,39 @@ def test_a_closure_made_in_the_compiled_code_follows_its_constants(integers, com
     assert torch.equal(applied(x, 3), x * 3)
 
 
-def test_a_closure_that_would_go_stale_is_refused(integers, compiler):
-    @compiler
-    def applied(x, function):
-        apply(x, torch.empty_like(x), lambda tile: function(tile))
+class Scaler:
+    def __init__(self, factor):
+        self.factor = factor
 
-    with pytest.raises(Exception, match="define both outside"):
-        applied(integers(8), times(2))
+    def scaled(self, x):
+        return x * self.factor
+
+
+@pytest.mark.parametrize(
+    ("wrap", "make"),
+    [
+        (lambda function: lambda tile: function(tile), times),
+        (lambda scaler: scaler.scaled, Scaler),
+        (lambda scaler: lambda tile: tile * scaler.factor, Scaler),
+    ],
+)
+def test_a_function_that_could_go_stale_runs_outside_the_graph(integers, compiler, wrap, make):
+    def applied(x, state):
+        apply(x, out := tw.empty(x.shape, tw.float16, like=x), wrap(state))
+        return out
+
+    x, broken = integers(8), torch.compile(applied, backend="aot_eager")
+    with pytest.raises(Exception, match="Pass such values as extra arguments"):
+        compiler(applied)(x, make(2))
+    for factor in (2, 3):
+        assert torch.equal(broken(x, make(factor)), x * factor)
+
+
+def test_a_fresh_lambda_finds_the_old_graph(integers, compiler):
+    compiled = compiler(lambda x, function: apply(x, x, function))
+    for _ in range(2):
+        compiled(integers(8), lambda tile: tile + 1)
+    assert len(compiler.graphs) == 1
 
 
 def test_writes_are_ordered_with_the_rest_of_the_graph(integers, compiler):
@@ -300,6 +326,12 @@ def test_parameters_need_no_gradient_under_no_grad(integers, compiler):
     x, w = integers(8), torch.nn.Parameter(integers(8))
     with torch.no_grad():
         assert torch.equal(compiler(tw.launcher(summed))(x, w), x + w)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_not_given_a_graph_without_the_kernel(integers):
+    with pytest.raises(TypeError, match=r"use torch\.compile"):
+        torch.jit.trace(summed, (integers(8), integers(8)))
 
 
 def test_a_tangent_is_not_dropped(integers):

@@ -107,3 +107,23 @@ def test_values_made_afresh_are_keyed_by_content(make):
     keys = [fingerprint(make(value)) for value in values]
     assert keys == [fingerprint(make(value)) for value in values]
     assert len(set(keys)) == len(values)
+
+
+def test_guards_see_changes_inside_containers_classes_and_frozen_dataclasses():
+    class Settings:
+        factor = 2
+
+    table, inner = {"rows": [1]}, [1]
+    frozen = dataclasses.make_dataclass("Frozen", ["inner"], frozen=True)(inner)
+    for value, change in [
+        (table, lambda: table["rows"].append(2)),
+        (table, lambda: table.update(rows=[3])),
+        (table, lambda: table.update(more=1)),
+        (Settings, lambda: setattr(Settings, "factor", 3)),
+        (frozen, lambda: inner.__setitem__(0, 5)),
+    ]:
+        before = fingerprint(value, guards := {})
+        assert still_hold(guards.values())
+        change()
+        assert not still_hold(guards.values())
+        assert fingerprint(value) != before

@@ -40,10 +40,10 @@ def dispatch_variant(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs:
     learning = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if steps and not learning and any(map(is_fake, tensors)):
         return _as_op(entry, steps, args, kwargs, None)
-    return entry(*args, **kwargs) if learning else _run(entry, steps, args, kwargs)
+    return entry(*args, **kwargs) if learning else run_variant(entry, steps, args, kwargs)
 
 
-def _run(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs: _Keywords) -> Any:
+def run_variant(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs: _Keywords) -> Any:
     for method, step_args, step_kwargs in steps:
         entry = getattr(entry, method)(*step_args, **step_kwargs)
     return entry(*args, **kwargs)
@@ -62,10 +62,10 @@ def _as_op(entry: Any, steps: Sequence[Any], args: _Arguments, kwargs: _Keywords
 
     def run(leaves: Sequence[Any]) -> Any:
         if not torch.is_grad_enabled():
-            return _run(entry, *fill(leaves))
+            return run_variant(entry, *fill(leaves))
         # Whether a gradient is wanted was settled when the graph was traced.
         with torch.no_grad():
-            return _run(entry, *fill(leaves))
+            return run_variant(entry, *fill(leaves))
 
     return call_as_op(_name(entry), run, leaves, shape and functools.partial(shape, *args, **kwargs))
 
@@ -97,7 +97,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         versions = [None if tensor.is_inference() else tensor._version for tensor in tensors]
         results, nest = trees.split(entry(*args, **kwargs), torch.is_tensor)
         for tensor, version in zip(tensors, versions, strict=True):
-            if version not in (None, getattr(tensor, "_version", None)) or any(tensor is each for each in results):
+            if (version is not None and version != tensor._version) or any(tensor is each for each in results):
                 raise ValueError(f"{_name(entry)} wrote or returned one of its arguments, so it has no gradient")
         nesting.append(nest)
         context.call = entry, backward, fill, nest

@@ -10,11 +10,12 @@ import types
 from typing import Any
 
 import torch
+from torch._dynamo.comptime import comptime
 
 from tilewright.core.dtypes import DTYPES, DType
-from tilewright.launching import by_token, new_token
+from tilewright.launching import Launchable, by_token, new_token
 from tilewright.pytorch import trees
-from tilewright.pytorch.dispatch import dispatch_variant
+from tilewright.pytorch.dispatch import dispatch_variant, run_variant
 from tilewright.pytorch.rehearsal import as_tensor
 from tilewright.runtime.array import Array
 from tilewright.runtime.interop import is_tensor
@@ -24,13 +25,25 @@ _GRAPH_VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.dtype, bool, 
 # A graph may be run for as long as the process lives, and with it whatever it names.
 _held: dict[str, Any] = {}
 _tokens: dict[int, str] = {}
-# A node gives only tensors. How they nest is left here, for the call that follows it while Dynamo traces.
+# What code that runs while Dynamo traces leaves for the traced code that follows it.
 _latest = threading.local()
 
 
 def call_in_graph(entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any], steps: tuple[Any, ...] = ()) -> Any:
-    tensors = _call(_keep(entry._tilewright_token), _encode((steps, args, kwargs)))
-    return _rebuild(_latest_nesting(), tensors)
+    unfit: list[Any] = []
+    encoded = _encode((steps, args, kwargs), unfit)
+    if unfit:
+        return _outside_graph(entry, steps, args, kwargs)
+    tensors = _call(_keep(entry._tilewright_token), encoded)
+    return _rebuild(_recall("nesting"), tensors)
+
+
+_outside_graph = torch.compiler.disable(
+    run_variant,
+    reason="a Tilewright call joins a graph only if its arguments are tensors, numbers, strings, dtypes, functions, or "
+    "containers of those. A bound method cannot, nor can a function that is defined in the compiled code and refers "
+    "to self, a tensor, a changing number or another closure. Pass such values as extra arguments",
+)
 
 
 def _rebuild(nesting: tuple[Any, ...], tensors: tuple[Any, ...]) -> Any:
@@ -62,8 +75,8 @@ class Variant:
         return Variant(self._kernel, (*self._steps, ("options", (), fixed)))
 
 
-def _encode(value: Any) -> tuple[Any, ...]:
-    """A value as nested tuples of what a graph can hold."""
+def _encode(value: Any, unfit: list[Any]) -> tuple[Any, ...]:
+    """A value as nested tuples of what a graph can hold. What it cannot hold is appended to `unfit`."""
     if value is None or isinstance(value, _GRAPH_VALUES):
         return "value", value
     if isinstance(value, DType):
@@ -71,38 +84,44 @@ def _encode(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Array):
         return "array", value.address, tuple(value.shape), tuple(value.strides), value.dtype.name, value.gpu
     if isinstance(value, (tuple, list)):
-        return "sequence", _hold_type(type(value)), _encode_each(value)
+        return "sequence", _hold_type(type(value)), _encode_each(value, unfit)
     if isinstance(value, dict):
-        return "dict", _encode_each(value.keys()), _encode_each(value.values())
+        return "dict", _encode_each(value.keys(), unfit), _encode_each(value.values(), unfit)
     if isinstance(value, functools.partial):
-        return "partial", _encode((value.func, value.args, value.keywords))
-    if isinstance(value, types.FunctionType):
-        return "held", _encode_function(value)
+        return "partial", _encode((value.func, value.args, value.keywords), unfit)
+    if isinstance(value, types.FunctionType) and (token := _encode_function(value)):
+        return "held", token
     if isinstance(value, type):
         return "held", _hold_type(value)
-    if hasattr(value, "_tilewright_token"):
+    if isinstance(value, Launchable):
         return "held", _keep(value._tilewright_token)
     if names := _field_names(type(value)):
-        return "dataclass", _hold_type(type(value)), _encode_each([getattr(value, name) for name in names])
-    raise TypeError(
-        f"under torch.compile a kernel's arguments are tensors, numbers, strings, dtypes, functions, and tuples, "
-        f"lists, dicts and dataclasses of those, not {type(value).__name__}"
-    )
+        return "dataclass", _hold_type(type(value)), _encode_each([getattr(value, name) for name in names], unfit)
+    unfit.append(value)
+    return ()
 
 
-def _encode_each(values: Any) -> tuple[Any, ...]:
-    return tuple([_encode(value) for value in values])
+def _encode_each(values: Any, unfit: list[Any]) -> tuple[Any, ...]:
+    return tuple([_encode(value, unfit) for value in values])
 
 
 def _encode_function(function: Any) -> Any:
-    token, made_here, unguarded = _hold_function(function, function)
-    if unguarded:
-        raise TypeError(
-            f"a function defined under torch.compile refers to {unguarded}, whose changes torch.compile would miss; "
-            "define both outside the compiled code"
-        )
+    """Its token, or None if the graph could not tell when the function has changed."""
+    comptime(_note_constancy)
+    if not _recall("is_constant"):
+        return None
+    token, has_outside_state = _hold_function(function, function)
     # Dynamo guards a function by its code alone, which two closures can share. Reading the token guards that too.
-    return token if made_here else function._tilewright_token
+    return function._tilewright_token if has_outside_state else token
+
+
+def _note_constancy(frame: Any) -> None:
+    _latest.is_constant = frame.get_local("function").is_python_constant()
+
+
+@torch.compiler.assume_constant_result
+def _recall(name: str) -> Any:
+    return getattr(_latest, name)
 
 
 @torch.compiler.assume_constant_result
@@ -122,23 +141,26 @@ def _field_names(kind: type) -> tuple[str, ...]:
 
 
 @torch.compiler.assume_constant_result
-def _hold_function(function: Any, again: Any) -> tuple[str, bool, str]:
+def _hold_function(function: Any, again: Any) -> tuple[str | None, bool]:
     """A function that the compiled code defines is made anew for each of the two arguments, which gives it away."""
+    if function is not again and _refers_to_outside_closure(function, again):
+        return None, False
     if by_token.get(getattr(function, "_tilewright_token", "")) is not function:
         function._tilewright_token = new_token(function)
-    made_here = function is not again
-    return _keep(function._tilewright_token), made_here, _unguarded(function, again) if made_here else ""
+    return _keep(function._tilewright_token), function is again and _is_closure(function)
 
 
-def _unguarded(function: Any, again: Any) -> str:
-    """The name of an outside function with state of its own that a function made in the compiled code refers to."""
-    for first, second in zip(_captured(function), _captured(again), strict=True):
-        if isinstance(first, types.FunctionType):
-            if first is not second and (inner := _unguarded(first, second)):
-                return inner
-            if first is second and _captured(first) and "<locals>" in first.__qualname__:
-                return first.__qualname__
-    return ""
+def _refers_to_outside_closure(function: Any, again: Any) -> bool:
+    """Traced code cannot reach such a closure to read its token."""
+    return any(
+        _is_closure(first) if first is second else _refers_to_outside_closure(first, second)
+        for first, second in zip(_captured(function), _captured(again), strict=True)
+        if isinstance(first, types.FunctionType)
+    )
+
+
+def _is_closure(function: Any) -> bool:
+    return bool(function.__closure__ or (_captured(function) and "<locals>" in function.__qualname__))
 
 
 def _captured(function: Any) -> list[Any]:
@@ -154,14 +176,10 @@ def _hold(value: object) -> str:
 
 @torch.compiler.allow_in_graph
 def _call(token: str, encoded: tuple[Any, ...]) -> Any:
+    """The node. It can give only tensors, so how they nest is left for `call_in_graph` to recall."""
     tensors: list[Any] = []
     _latest.nesting = _nesting(dispatch_variant(_held[token], *_decode(encoded)), tensors)
     return tuple(tensors)
-
-
-@torch.compiler.assume_constant_result
-def _latest_nesting() -> Any:
-    return _latest.nesting
 
 
 def _nesting(result: Any, tensors: list[Any]) -> tuple[Any, ...]:

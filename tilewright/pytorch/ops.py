@@ -8,6 +8,7 @@ import functools
 import itertools
 import re
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,9 @@ def call_as_op(
     with _lock:
         # Inductor's disk cache takes equal keys for equal ops, so the key says all that the compiled code assumes.
         key = " ".join([str(len(_sites)), str(device), *(f"{o.dtype}/{o.strides or len(o.shape)}" for o in outputs)])
+        if torch.compiler.is_exporting():
+            # An exported program may be loaded by a process that has sites of its own.
+            key += f" {uuid.uuid4()}"
         _sites[key] = site
         op = _op(re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).strip("_"), len(outputs), bool(effects.written))
     made = op(key, *([leaves[at] for at in group] for group in groups), [*itertools.chain(*shapes)])
