@@ -69,10 +69,10 @@ class Clock:
         clock.times[TMEM_AFTER] = 0
         return clock
 
-    def knowing(self, agent: int, stamp: int, planes: Iterable[int] = (HAPPENED,)) -> Clock:
+    def knowing(self, agents: Array | int, stamp: int, planes: Iterable[int] = (HAPPENED,)) -> Clock:
         clock = self.copy()
         for plane in planes:
-            clock.times[plane, agent] = max(stamp, clock.times[plane, agent])
+            clock.times[plane, agents] = np.maximum(stamp, clock.times[plane, agents])
         return clock
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tilewright.core.errors import HazardError
-from tilewright.simulator.clocks import GLOBAL_PROXY, HAPPENED, SHARED_PROXY, TMEM_AFTER, Clock, Viewpoint
+from tilewright.simulator.clocks import GLOBAL_PROXY, HAPPENED, SHARED_PROXY, TMEM_AFTER, TMEM_BEFORE, Clock, Viewpoint
 from tilewright.simulator.operands import Array
 from tilewright.simulator.threads import hazard
 
@@ -51,7 +51,7 @@ class Access:
     via: Via = Via.THREAD
     strong: bool = False  # atomic, volatile or relaxed: two such accesses never race
     pipeline: Any = None  # for tensor-core operations, what decides whether they keep their issue order
-    channel: int | None = None  # if set, the agent that completes it for the threads
+    channel: Array | int | None = None  # if set, the agent that completes it for the threads, or all that must
     starts: Array = field(default_factory=lambda: _NOWHERE)
     width: int = 0
     cleared: tuple[Clock, int] | None = None  # the last clock and plane found to know all of it
@@ -152,9 +152,10 @@ class Shadow:
 
     def _plane(self, earlier: Access, access: Access) -> int:
         strict = access.block.machine.strict
-        if access.via is Via.TMEM:
-            return TMEM_AFTER if strict and earlier.via is Via.TMEM else HAPPENED
-        if access.via is Via.ASYNC_PROXY and earlier.writes:
+        if strict and earlier.via is Via.TMEM:
+            # A dealloc is synchronous, so it needs no fence after the barrier.
+            return TMEM_AFTER if access.via is Via.TMEM else TMEM_BEFORE
+        if access.via is Via.ASYNC_PROXY and (earlier.writes or self._space == "shared"):
             always = earlier.via is Via.THREAD and not access.writes
             if always or (strict and earlier.via in (Via.THREAD, Via.COPY)):
                 return SHARED_PROXY if self._space == "shared" else GLOBAL_PROXY
@@ -185,9 +186,11 @@ class Shadow:
             problem = f"{where} {reason}"
         elif plane == TMEM_AFTER:
             problem = f"missing tcgen05.fence::before_thread_sync or ::after_thread_sync between accesses to {where}"
+        elif plane == TMEM_BEFORE:
+            problem = f"missing tcgen05.fence::before_thread_sync between an access to {where} and its dealloc"
         elif plane != HAPPENED:
-            problem = f"missing proxy fence: {where} is written by a thread and then used in the async proxy, "
-            problem += "with no fence.proxy.async between"
+            problem = f"missing proxy fence: {where} is {'written' if earlier.writes else 'read'} by a thread "
+            problem += "and then used in the async proxy, with no fence.proxy.async between"
         else:
             problem = f"race on {where}: no barrier or wait orders these accesses"
         first, second = ("write" if each.writes else "read" for each in (earlier, access))
@@ -241,13 +244,14 @@ def _overlaps(earlier: Access, access: Access) -> tuple[Array, Array]:
 
 def _ordered(earlier: Access, old: Array, access: Access, new: Array, view: Viewpoint, plane: int) -> Array:
     cluster = earlier.block.cluster.number
-    completers = earlier.completers
-    agents = np.full(len(old), completers) if isinstance(completers, int) else completers[old]
-    known = [clock.of(cluster) for clock in view.clocks]
-    stamps = np.array([np.zeros(len(old)) if times is None else times[plane, agents] for times in known])
+    agents = np.full(len(old), earlier.agents) if isinstance(earlier.agents, int) else earlier.agents[old]
+    stamps = np.zeros((len(view.clocks), len(old)))
+    for row, clock in zip(stamps, view.clocks, strict=True):
+        if (times := clock.of(cluster)) is not None:
+            row[:] = times[plane, agents] if earlier.channel is None else times[plane, earlier.channel].min()
     ordered: Array = (
         stamps[0] if view.choice is None else stamps[view.choice[new], np.arange(len(old))]
     ) >= earlier.stamp
-    if earlier.stamp <= view.own_until and cluster == access.block.cluster.number:
+    if earlier.stamp <= view.own_until and earlier.channel is None and cluster == access.block.cluster.number:
         ordered |= agents == (access.agents if isinstance(access.agents, int) else access.agents[new])
     return ordered

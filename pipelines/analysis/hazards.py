@@ -40,7 +40,8 @@ class _Loop:
     def __init__(self, op: ir.OpView, touches: dict[ir.OpView, list[Touch]]) -> None:
         self.op, inside = op, list(walk(op))
         self.touches = dict.fromkeys(touch for inner in inside for touch in touches[inner])
-        self.is_in_between = any(map(is_loop, inside)) and any(map(is_loop, ancestors(op)))
+        self.is_innermost = not any(map(is_loop, inside))
+        self.is_in_between = not self.is_innermost and any(map(is_loop, ancestors(op)))
         self.returning: State = frozenset()
         self.insertions = 0
 
@@ -100,9 +101,29 @@ class Hazards:
         if self._hoists:
             outside = [p for p in state if p.touch.agent is Agent.THREADS and p.touch not in loop.touches]
             needs = self._to_touch([p for p in outside if p.touch.place != _STARTING], loop.touches)
+            if needs and loop.is_innermost:
+                unmet = self._unmet(loop, state, outside)
+                needs = [need for need in needs if need.cause.touch in unmet]
             state = self._supply(loop.op, needs, state)
+        return self._settle(loop, state)
+
+    def _unmet(self, loop: _Loop, state: State, outside: list[Pending]) -> set[Touch]:
+        """Gives a loop what it needs for its own sake, and returns the accesses for which that is not enough."""
+        self._settle(loop, state.difference(outside))
+        unmet: set[Touch] = set()
+
+        def note(op: ir.OpView, needs: list[Need], state: State) -> list[ir.OpView]:
+            unmet.update(need.cause.touch for need in needs)
+            return []
+
+        remedy, self._remedy = self._remedy, note
+        self._round(loop, state)
+        self._remedy = remedy
+        return unmet
+
+    def _settle(self, loop: _Loop, state: State) -> State:
         if loop.insertions != self._insertions:
-            loop.returning = frozenset()
+            loop.returning = frozenset(pending for pending in loop.returning if pending.touch in loop.touches)
         while True:
             insertions, discoveries = self._insertions, self._discoveries
             entry, returning, exiting = self._round(loop, state)

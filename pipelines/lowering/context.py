@@ -19,6 +19,7 @@ from tilewright.dialect.layout import Digits, Layout
 from tilewright.dialect.types import element_of, int_type, is_tile, layout_of, space_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import rings_of
+from tilewright.pipelines.analysis.implied import converged_releases, tmem_fences
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
 from tilewright.pipelines.kernel import Kernel, Role
@@ -113,6 +114,7 @@ class Lowering:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.target = kernel, kernel.target
         self.tensors, self.rings = GlobalAccesses(kernel), rings_of(kernel)
+        self.tmem_fences, self.converged_releases = tmem_fences(kernel), converged_releases(kernel)
         self.whole, self.roles, self.cluster = kernel.whole, kernel.roles, kernel.cluster
         self.role: Role = self.whole
         self.solo = False

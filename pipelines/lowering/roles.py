@@ -4,6 +4,7 @@ from mlir import ir
 from mlir.dialects import nvvm, scf
 
 from tilewright.core.targets import REGISTER_UNIT, WARPGROUP_WARPS
+from tilewright.dialect import ops as tw
 from tilewright.dialect.types import int_type, is_tile
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.integer import all_of, equal, less, truth, within
@@ -56,7 +57,10 @@ def _roles(lowering: Lowering, op: scf.ExecuteRegionOp) -> None:
         for role in lowering.roles:
             _enter(lowering, role)
     lowering.role, lowering.solo = lowering.whole, False
-    if list(lowering.kernel.body)[-2] != lowering.roles[-1].block.owner:
+    statements = list(lowering.kernel.body)
+    following = statements[statements.index(lowering.roles[-1].block.owner) + 1]
+    is_block_barrier = isinstance(following, tw.Barrier) and not (following.cluster or following.warp)
+    if following != statements[-1] and not is_block_barrier:
         # A solo role's thread rejoins its warp before whatever follows.
         sync_warp(lowering)
 

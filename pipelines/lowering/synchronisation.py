@@ -28,7 +28,8 @@ def sync_warp(lowering: Lowering) -> None:
 
 @lowers(tw.Barrier)
 def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
-    if op.tmem:
+    fences_before, fences_after = lowering.tmem_fences.get(op, (False, False))
+    if fences_before:
         tmem_fence(after_sync=False)
     if op.cluster:
         # Where only the initialisation of mbarriers is at stake, its own fence is enough.
@@ -40,12 +41,10 @@ def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
     elif lowering.role == lowering.whole:
         nvvm.Barrier0Op()
     else:
-        nvvm.BarrierOp(
-            None,
-            barrierId=value_of(1 + lowering.roles.index(lowering.role)),
-            numberOfThreads=value_of(lowering.threads),
-        )
-    if op.tmem:
+        # The text of nvvm.barrier does not parse back when it has a location.
+        operands = [value_of(1 + lowering.roles.index(lowering.role)), value_of(lowering.threads)]
+        llvm.CallIntrinsicOp(None, "llvm.nvvm.barrier.cta.sync.aligned.count", operands, [], [])
+    if fences_after:
         tmem_fence(after_sync=True)
 
 
@@ -131,7 +130,8 @@ def _new_ring(lowering: Lowering, op: tw.NewRing) -> None:
         for stage in range(op.stages):
             nvvm.MBarrierInitOp(ring.barrier(ring.consumer, stage), value_of(ring.arrivals(producing=True)))
             nvvm.MBarrierInitOp(ring.barrier(ring.producer, stage), value_of(ring.arrivals(producing=False)))
-        if op == [ends.ring for ends in lowering.rings.values() if ends.producing][-1]:
+        # TMA and the tensor cores reach an mbarrier in the generic proxy, so within a block a barrier is enough.
+        if lowering.cluster > 1 and op == [ends.ring for ends in lowering.rings.values() if ends.producing][-1]:
             nvvm.FenceMbarrierInitOp()
 
 
@@ -172,7 +172,8 @@ def _give(lowering: Lowering, op: tw.Give) -> None:
         return
     if ring.ends.holds_tmem:
         tmem_fence(after_sync=False)
-    sync_warp(lowering)
+    if op not in lowering.converged_releases:
+        sync_warp(lowering)
     lane = 0 if lowering.solo else lowering.lane
     if producing and Agent.TMA_LOAD in ring.ends.agents:
         _commit_bytes(lowering, ring, barrier, lane)

@@ -75,10 +75,9 @@ class Mbarrier:
         """A warp that is still to wait for the last phase would miss it once this one completes."""
         known = self.gathering.times[HAPPENED]
         for warp, wait in self.waiters.items():
-            # A warpgroup's MMA shows that each of its warps has passed the wait.
-            witnesses = [*range(32 * warp, min(32 * warp + 32, self.block.size))]
-            witnesses += [self.block.channel(("wgmma", warp // 4)) - self.block.first_agent]
-            if known[self.block.first_agent :][witnesses].max() < wait.stamp:
+            lanes = self.block.first_agent + wait.threads[wait.threads >> 5 == warp]
+            # A lane that leaves wgmma.wait_group knows that its whole warp has come that far.
+            if max(known[lanes].min(), known[self.block.channel(("converged", warp))]) < wait.stamp:
                 problem = f"{self} may complete phase {self.phase} before warp {warp} has waited for the phase before"
                 raise hazard(problem, wait.describe(), by.describe())
 

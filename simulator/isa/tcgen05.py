@@ -257,8 +257,9 @@ def commit(instruction: Instruction) -> Step:
         clock.times[TMEM_BEFORE] = clock.times[HAPPENED]  # a commit includes fence::before_thread_sync
 
         if thread.block.machine.strict:
-            # The arrival has to land before an inval or the block's exit. Triton leaves its last ones in flight.
-            use.channel = _channel(thread)
+            # The arrival has to land before an inval or the block's exit, and only its own barrier shows that it has.
+            # Triton leaves its last ones in flight.
+            use.channel = barrier.agent
             barrier.block.shared.visitors[instruction.pc, use.channel] = use
 
         def arrive() -> None:

@@ -170,7 +170,9 @@ def deallocate(instruction: Instruction) -> Step:
             if tmem.allocations.get(base, (None,))[0] != count:
                 raise warp.hazard(f"dealloc of {count} tensor memory columns at {base:#x}, which no alloc gave")
             access = block.access(warp, True, Via.TEARDOWN, block.first_agent + int(warp.ids[0]))
-            view, columns = Viewpoint([block.clocks.snapshot(warp.ids)]), np.arange(base, base + count)
+            known = block.clocks.snapshot(warp.ids)
+            known.times[TMEM_BEFORE] = known.times[TMEM_BEFORE:].max(axis=0)  # its own waits need no fence
+            view, columns = Viewpoint([known]), np.arange(base, base + count)
             # Either block's dealloc may be the one that frees the pair's columns.
             for side in (each.unit(TensorMemory) for each in partners(warp, paired and block.machine.strict)):
                 if base in side.allocations:
@@ -234,6 +236,9 @@ def load_or_store(instruction: Instruction) -> Step:
                 problem = f"warp {number} reaches only its lane quarter, {quarter} to {quarter + 31}"
                 raise warp.hazard(f"foreign tensor memory lanes: {height} lanes from lane {lane}, but {problem}")
             access = block.access(warp, not loads, Via.TMEM, block.channel((instruction.name, number)))
+            if block.machine.strict:
+                # A fence orders only its own thread's share, so another warp must hear from every lane.
+                access.channel = np.append(block.first_agent + warp.ids, access.agents)
             view = Viewpoint([block.clocks.pooled(warp.ids)])
             tmem.record(access, view, column + touched, lane + np.arange(0, height, RUN))
             low, high = (column + columns, lane + lanes), (column + columns + 1, lane + lanes)
@@ -257,9 +262,9 @@ def wait(instruction: Instruction) -> Step:
         block = threads.block
         for warp in threads.in_units(32):
             channel = block.channel((awaited, warp.warps[0]))
-            block.clocks.acquire(
-                warp.ids, block.cluster.start.knowing(channel, block.machine.now, (HAPPENED, TMEM_AFTER))
-            )
+            done = block.cluster.start.knowing(channel, block.machine.now, (HAPPENED, TMEM_AFTER))
+            done.times[TMEM_AFTER, block.first_agent + warp.ids] = block.machine.now
+            block.clocks.acquire(warp.ids, done)
 
     return step
 

@@ -4,7 +4,9 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import reduce
 
-from tilewright.simulator.clocks import Clock, Viewpoint
+import numpy as np
+
+from tilewright.simulator.clocks import HAPPENED, Clock, Viewpoint
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa import matrices
 from tilewright.simulator.isa.matrices import ELEMENT_BYTES
@@ -114,6 +116,11 @@ def _viewpoint(group: Threads) -> Viewpoint:
     return Viewpoint([reduce(Clock.meet, (clocks.pooled(ids) for ids in group.ids.reshape(4, 32)))])
 
 
+def _channels(group: Threads) -> Array:
+    """Each warp's share of an MMA completes by itself."""
+    return np.array([group.block.channel(("wgmma", warp)) for warp in group.warps])
+
+
 @decodes("wgmma.mma_async")
 def multiply(instruction: Instruction) -> Step:
     instruction.convene(WARPGROUP)
@@ -158,11 +165,9 @@ def multiply(instruction: Instruction) -> Step:
             number = group.warps[0] // 4
             stream = block.unit(Streams).of[number]
             check_registers(group, stream)
-            access, view = (
-                block.access(group, False, Via.ASYNC_PROXY, block.channel(("wgmma", number))),
-                _viewpoint(group),
-            )
-            access.pipeline = registers
+            channels, view = _channels(group), _viewpoint(group)
+            access = block.access(group, False, Via.ASYNC_PROXY, int(channels[0]))
+            access.pipeline, access.channel = registers, channels
             if a_in_registers:
                 a = matrices.from_fragment(read_a(group), a_type).reshape(m, k)
             else:
@@ -211,7 +216,15 @@ def wait(instruction: Instruction) -> Step:
                 done = stream.commits.popleft()
             if done:
                 stream.owners = {key: owner for key, owner in stream.owners.items() if owner.stamp > done}
-                block.clocks.acquire(group.ids, block.cluster.start.knowing(block.channel(("wgmma", number)), done))
+            channels = _channels(group)
+            if not block.machine.strict:
+                # The ISA promises only a thread's own share, but CUTLASS lets one thread speak for its warpgroup.
+                block.clocks.acquire(group.ids, block.cluster.start.knowing(channels, done))
+                continue
+            for warp, ids, channel in zip(group.warps, group.ids.reshape(4, 32), channels, strict=True):
+                known = block.cluster.start.knowing(channel, done)
+                known.times[HAPPENED, block.channel(("converged", warp))] = block.machine.now
+                block.clocks.acquire(ids, known)
         block.guarded.clear()
         block.guarded.update(*(stream.owners for stream in streams.of.values()))
 

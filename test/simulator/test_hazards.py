@@ -193,6 +193,10 @@ class TestCopies:
             self.STORE, ("fence.proxy.async; bar.sync 0;", "bar.sync 0; fence.proxy.async;"), "proxy", tile, lax=True
         )
 
+    def test_strictly_readers_fence_before_a_refill(self):
+        body = f"ld.shared.u32 %r0, [%mine]; fence.proxy.async; {self.LOAD}"
+        refuses(body, "fence.proxy.async;", "missing proxy fence.*read by a thread", tile, lax=True)
+
     def test_a_read_wait_does_not_make_the_store_visible(self):
         body = """@%first cp.async.bulk.global.shared::cta.bulk_group [%arg0], [%s], 256; cp.async.bulk.commit_group;
             cp.async.bulk.wait_group 0; bar.sync 0; ld.global.u32 %r0, [%at0];"""
@@ -258,8 +262,14 @@ class TestBarriers:
     def test_a_waiter_that_may_fall_two_phases_behind(self):
         body = f"""{INIT} {self.ARRIVE} {wait()} bar.sync 1; {self.ARRIVE}"""
         run(body)
-        with pytest.raises(HazardError, match=r"before warp 1 has waited|deadlock"):
+        with pytest.raises(HazardError, match=r"before warp . has waited|deadlock"):
             run(body.replace("bar.sync 1;", ""))
+
+    def test_one_lane_does_not_speak_for_others_that_wait(self):
+        body = f"{INIT} {self.ARRIVE} {wait()} bar.warp.sync -1; {self.ARRIVE}"
+        run(body, block=32)
+        with pytest.raises(HazardError, match="before warp 0 has waited"):
+            run(body.replace("bar.warp.sync -1;", ""), block=32)
 
     def test_an_arrival_that_may_land_in_the_wrong_phase(self):
         refuses(f"{INIT} {self.ARRIVE} {wait()} bar.sync 1; {self.ARRIVE}", wait(), "arrival in phase 1", lax=True)
@@ -355,6 +365,9 @@ class TestWgmma:
     def test_rules(self, fault, message):
         refuses(self.BODY, fault, message, block=128)
 
+    def test_strictly_a_wait_covers_only_its_own_warp(self):
+        refuses(self.BODY, "bar.sync 1;", "race on shared", block=128, lax=True)
+
 
 class TestTensorMemory:
     ALLOC = "@%warp0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%s+16384], 32;"
@@ -368,7 +381,8 @@ class TestTensorMemory:
         tcgen05.st.sync.aligned.32x32b.x1.b32 [%r11], {{%t}}; tcgen05.wait::st.sync.aligned;
         {BEFORE} bar.sync 1; {AFTER} {MMA} {MMA}
         @%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%bar];
-        {wait()} {AFTER} {LOAD} tcgen05.wait::ld.sync.aligned; bar.sync 2; {FREE} {wait(barrier="%bar+0")}"""
+        {wait()} {AFTER} {LOAD} tcgen05.wait::ld.sync.aligned;
+        {BEFORE} bar.sync 2; {FREE} {wait(barrier="%bar+0")}"""
 
     @pytest.mark.parametrize(
         ("fault", "message"),
@@ -400,7 +414,8 @@ class TestTensorMemory:
     @pytest.mark.parametrize(
         ("fault", "message"),
         [
-            (BEFORE, "missing tcgen05.fence"),
+            ((f"{BEFORE} bar.sync 1", "bar.sync 1"), "missing tcgen05.fence"),
+            ((f"{BEFORE} bar.sync 2", "bar.sync 2"), "before_thread_sync between .* and its dealloc"),
             ((f"{AFTER} {MMA}", MMA), "missing tcgen05.fence"),
             ((f"{AFTER} {LOAD}", LOAD), "missing tcgen05.fence"),
             ((f"{MMA} {MMA}", MMA + MMA.replace("0x802", "0x804")), "race on tensor memory"),
@@ -408,6 +423,18 @@ class TestTensorMemory:
     )
     def test_strict_rules(self, fault, message):
         refuses(self.BODY, fault, message, block=128, lax=True)
+
+    def test_strictly_one_lane_does_not_speak_for_the_loads_of_its_warp(self):
+        body = f"""{self.ALLOC} {INIT} ld.shared.u32 %r10, [%s+16384]; mad.lo.u32 %r11, %warp, 0x200000, %r10;
+            {self.LOAD} tcgen05.wait::ld.sync.aligned; {self.BEFORE} bar.warp.sync -1;
+            setp.eq.u32 %p0, %t, 32; @%p0 mbarrier.arrive.shared.b64 _, [%bar]; {wait()} {self.FREE}"""
+        refuses(body, "bar.warp.sync -1;", "race on tensor memory", lax=True)
+
+    def test_strictly_each_commit_lands_before_the_block_exits(self):
+        commit = "@%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64"
+        body = f"""@%first mbarrier.init.shared.b64 [%bar+8], 1; {INIT}
+            {commit} [%bar]; {commit} [%bar+8]; {wait()} {wait(barrier="%bar+8")}"""
+        refuses(body, wait(), "may exit before", lax=True)
 
     def test_blocks_of_one_sm_take_turns_and_bases_vary(self):
         body = f"""{self.ALLOC} {self.RELINQUISH} bar.sync 0; ld.shared.u32 %r10, [%s+16384];

@@ -84,11 +84,14 @@ func.func @a_region_is_allocated_fenced_written_and_freed() {
   %c0 = arith.constant 0 : i32
   // CHECK:      nvvm.tcgen05.alloc
   // CHECK:      nvvm.tcgen05.relinquish_alloc_permit
-  // CHECK:      nvvm.tcgen05.fence <before>
-  // CHECK-NEXT: nvvm.barrier
-  // CHECK-NEXT: nvvm.tcgen05.fence <after>
+  // CHECK-NOT:  nvvm.tcgen05.fence
+  // CHECK:      nvvm.barrier
+  // CHECK-NOT:  nvvm.tcgen05.fence
   // CHECK:      nvvm.tcgen05.st {{.*}}shape_32x32b{{.*}} : vector<8xi32>
   // CHECK:      nvvm.tcgen05.wait <store>
+  // CHECK-NEXT: nvvm.tcgen05.fence <before>
+  // CHECK-NEXT: nvvm.barrier
+  // CHECK-NOT:  nvvm.tcgen05.fence
   // CHECK:      nvvm.tcgen05.dealloc
   %region = "tw.new_region"() {columns = 32, offset = 0} : () -> !tw.region
   "tw.region_alloc"(%region) : (!tw.region) -> ()

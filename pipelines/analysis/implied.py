@@ -1,0 +1,70 @@
+"""Finds the parts of a barrier or a hand-over that the code around it makes unnecessary."""
+
+from collections.abc import Iterable
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Agent
+from tilewright.dialect.types import space_of
+from tilewright.pipelines.analysis.buffers import buffer_effects, slot_of
+from tilewright.pipelines.analysis.flow import forwarded
+from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.rewrite import block_of, statement_in
+
+
+def tmem_fences(kernel: Kernel) -> dict[ir.OpView, tuple[bool, bool]]:
+    """For each barrier that orders TMem, whether it needs `tcgen05.fence` before it, and whether after it.
+
+    The fences order only loads, stores and MMAs: `alloc` and `dealloc` are synchronous.
+    https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-memory-consistency-model-async-operations
+    """
+    if not kernel.target.has_tmem:
+        return {}
+    ops, statements = list(kernel.walk()), {op: position for position, op in enumerate(kernel.body)}
+    work = {op: statements[statement_in(kernel.body, op)] for op in ops if _is_asynchronous(op)}
+    last_give = max((statements[statement_in(kernel.body, op)] for op in ops if isinstance(op, tw.Give)), default=-1)
+
+    def fences(barrier: tw.Barrier) -> tuple[bool, bool]:
+        if (here := statements.get(barrier)) is None:
+            return True, True
+        earlier = [op for op, position in work.items() if position < here]
+        # An MMA's commit includes the fence, and so does the hand-over of a slot.
+        unfenced = any(isinstance(op, tw.Access) and (slot_of(op.memory) is None or last_give > here) for op in earlier)
+        return unfenced, 0 < len(earlier) < len(work)
+
+    return {op: fences(op) for op in ops if isinstance(op, tw.Barrier) and op.tmem}
+
+
+def _is_asynchronous(op: ir.OpView) -> bool:
+    return isinstance(op, tw.Mma) or (isinstance(op, tw.Access) and space_of(op.memory) == "tmem")
+
+
+def converged_releases(kernel: Kernel) -> set[ir.OpView]:
+    """The releases that one lane can make for its warp without a warp barrier.
+
+    No thread touches their slots, and `wgmma.wait_group` has brought the lanes together since they took one.
+    """
+    releases = [op for op in kernel.walk(tw.Release) if _follows_wait(op)]
+    effects = (effect for op in (kernel.walk() if releases else ()) for effect in buffer_effects(op))
+    slots = (slot_of(buffer) for buffer, effect in effects if effect.agent is Agent.THREADS)
+    touched = _origins(slot for slot in slots if slot is not None)
+    return {op for op in releases if touched.isdisjoint(_origins([op.slot]))}
+
+
+def _origins(slots: Iterable[ir.Value]) -> set[ir.Value]:
+    """The results of the ops that took these slots."""
+    seen, pending = set(), list(slots)
+    while pending:
+        if (slot := pending.pop()) not in seen:
+            seen.add(slot)
+            pending += forwarded(slot)
+    return {slot for slot in seen if isinstance(slot.owner, tw.Take)}
+
+
+def _follows_wait(release: tw.Release) -> bool:
+    ops = list(block_of(release))
+    for op in reversed(ops[: ops.index(release)]):
+        if isinstance(op, tw.WgmmaWait | tw.Take) or op.regions:
+            return isinstance(op, tw.WgmmaWait)
+    return False
