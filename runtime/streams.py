@@ -11,9 +11,12 @@ Library: TypeAlias = Literal["numpy", "torch", "cupy", "tilewright", "other"]
 
 
 def current_gpu() -> int:
-    status, device = cu.cuCtxGetDevice()
-    if not status:
-        return int(device)
+    # Asking for the device of no context fails, and compute-sanitizer counts every failed call as an error.
+    status, context = cu.cuCtxGetCurrent()
+    if not status and int(context):
+        status, device = cu.cuCtxGetDevice()
+        if not status:
+            return int(device)
     torch = sys.modules.get("torch")
     return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
 
