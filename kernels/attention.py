@@ -43,7 +43,7 @@ def attention_kernel(
         key_head = h // (heads // k.shape[1])
         query = q[b, h].load((m, 0), (BM, D), unpadded=0)
 
-        def attend(n: tw.Tile, state: _State, limit: tw.Tile | None) -> _State:
+        def attend(n: int, state: _State, limit: tw.Tile | None) -> _State:
             top, total, acc = state
             scores = tw.dot(query, k[b, key_head].load((n, 0), (BN, D)).T)  # noqa: B023
             scores = scores if sign == 1 else scores * sign
@@ -107,7 +107,7 @@ def attention(q: Any, k: Any, v: Any, causal: bool = False, *, scale: float | No
 
     device = tw.device_of(target)
     tile, options = _schedule(queries, keys, values, bool(causal), device)
-    log2_scale, sign = abs(float(scale)) * math.log2(math.e) or 1.0, int(scale > 0) - int(scale < 0)
+    log2_scale, sign = abs(float(scale)) * math.log2(math.e) or 1.0, (float(scale) > 0) - (float(scale) < 0)
     attention_kernel.options(**options)(
         queries, keys, values, target, log2_scale, device.sms, sign=sign, causal=bool(causal), tile=tile
     )

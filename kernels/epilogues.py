@@ -39,7 +39,7 @@ def without_repeats(view: Any, keep_last: int = 0) -> tuple[Any, Axes | None]:
     if not isinstance(view, tw.Array):
         return view, None
     droppable = range(view.ndim - keep_last)
-    repeats = [axis for axis in droppable if view.strides[axis] == 0 or view.shape[axis] == 1]
+    repeats = [axis for axis in droppable if view.shape[axis] == 1 or (view.shape[axis] and not view.strides[axis])]
     index = tuple(0 if axis in repeats else slice(None) for axis in range(view.ndim))
     return view[index] if repeats else view, tuple(axis for axis in range(view.ndim) if axis not in repeats)
 

@@ -19,7 +19,7 @@ def tile_products(
     left: tw.Tensor,
     rights: Sequence[tw.Tensor],
     corner: tuple[tw.Tile, tw.Tile],
-    depth: tw.Tile,
+    depth: tw.Tile | int,
     schedule: Schedule,
     tf32: bool,
 ) -> list[tw.Tile]:
@@ -119,17 +119,16 @@ def grouped_matmul(
     if 0 in shape:
         return result
 
-    written = {view.address: view.ndim for view in outs}
-    narrowed = [epilogues.without_repeats(each, written.get(getattr(each, "address", -1), 0)) for each in extras]
+    narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
     schedule = grouped_schedule.choose(*whole, along_rows, left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
     (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(cluster=schedule.cluster, dependent=True)(
         left,
         tuple(rights.values()),
         cuts,
-        tuple(view for view, _ in narrowed),
+        narrowed,
         tuple(outs),
         epilogue,
-        extra_axes=tuple(axes for _, axes in narrowed),
+        extra_axes=extra_axes,
         schedule=schedule,
         tf32=bool(tf32),
     )

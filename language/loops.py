@@ -122,7 +122,7 @@ class Tiles(RunTimeLoop):
     groups: Index | Segments | None
     independent = True
 
-    def __iter__(self) -> Iterator[tuple[Tile, ...]]:
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
         fail("`tw.tiles` can be walked only by a `for` statement, as in `for m, n in tw.tiles(shape, tile):`")
 
     def walk(self, carried: Carried, visit: Visit) -> None:

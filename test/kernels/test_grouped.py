@@ -119,6 +119,12 @@ def test_epilogue_with_a_bias_for_each_group(device):
     assert_equal(residual, expected)
 
 
+def test_without_groups_no_row_reaches_the_epilogue(device):
+    bias = tw.per_group(whole(0, 40))
+    out = grouped_matmul(whole(24, 32), whole(0, 32, 40), [], bias, epilogue=lambda acc, bias: acc + bias + 1)
+    assert_equal(out, np.zeros((24, 40)))
+
+
 def test_two_accumulators_and_extras_along_k(device):
     a, b, c, ends = whole(90, 24).T, whole(90, 40), whole(90, 40), [70, 70, 90]
     scales, bias, earlier = whole(3), whole(40), whole(3, 24, 40, dtype=np.float32)
