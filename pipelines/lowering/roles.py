@@ -68,10 +68,12 @@ def _roles(lowering: Lowering, op: scf.ExecuteRegionOp) -> None:
 def _enter(lowering: Lowering, role: Role) -> None:
     lowering.role, lowering.solo = role, is_solo(role)
     in_role = within(lowering.block_warp - role.first_warp, role.warps)
-    with only_if(all_of(in_role, not role.leader or equal(lowering.rank, 0))):
-        with only_if(not lowering.solo or nvvm.ElectSyncOp(int_type(1)).result):
-            *body, _ = role.block
-            for op in body:
-                ir.InsertionPoint.current.insert(op.detach_from_parent())
-            lowering.lower(body)
-            drain_rings(lowering)
+    with (
+        only_if(all_of(in_role, not role.leader or equal(lowering.rank, 0))),
+        only_if(not lowering.solo or nvvm.ElectSyncOp(int_type(1)).result),
+    ):
+        *body, _ = role.block
+        for op in body:
+            ir.InsertionPoint.current.insert(op.detach_from_parent())
+        lowering.lower(body)
+        drain_rings(lowering)
