@@ -5,6 +5,7 @@ import pytest
 
 import tilewright as tw
 from support.small_kernels import add, double_each, product
+from tilewright import kernels
 
 pytestmark = pytest.mark.gpu
 
@@ -72,6 +73,17 @@ def test_a_gradient_is_refused_even_after_a_replay(torch):
         add(x, x, out)
 
 
+def test_training_steps_in_the_cuda_graphs_of_torch_compile(torch):
+    step = torch.compile(lambda x, w: kernels.matmul(x, w.T), fullgraph=True, mode="reduce-overhead")
+    w = torch.ones(32, 64, device="cuda", dtype=torch.float16, requires_grad=True)
+    for value in range(1, 5):
+        w.grad = None
+        result = step(w.new_full((16, 64), value), w)
+        assert (result == 64 * value).all()
+        result.sum().backward()
+        assert (w.grad == 16 * value).all()
+
+
 def test_arrays_mix_with_tensors(torch):
     array, out = tw.to_device(np.arange(8), tw.bfloat16), torch.zeros(8, device="cuda")
     add(array, np.ones(8, np.float32), out)
@@ -87,6 +99,7 @@ def test_cupy_arrays_on_their_own_stream():
         add(x, x[::-1], out)
         assert isinstance(out, cupy.ndarray)
         assert bool((out == 999).all())
+        assert bool((kernels.matmul(cupy.ones((8, 16), "float16"), cupy.ones((16, 8), "float16")) == 16).all())
 
 
 def test_jax_arrays_are_inputs_only(monkeypatch):
@@ -96,5 +109,7 @@ def test_jax_arrays_are_inputs_only(monkeypatch):
     out = tw.empty(8, tw.bfloat16, like=x)
     add(x, x, out)
     assert jnp.from_dlpack(out).tolist() == list(range(0, 16, 2))
+    ones = jnp.ones((16, 16), "bfloat16")
+    assert (kernels.matmul(ones, ones).numpy() == 16).all()
     with pytest.raises(ValueError, match="read-only"):
         add(out, out, x)

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +20,11 @@ from tilewright.pytorch.dispatch import dispatch_variant, run_variant
 from tilewright.pytorch.rehearsal import as_tensor
 from tilewright.runtime.array import Array
 from tilewright.runtime.interop import is_tensor
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+# Dynamo runs such a function for real, once, and takes its result as a constant.
+_while_tracing: _Decorator = torch.compiler.assume_constant_result
+_as_node: _Decorator = torch.compiler.allow_in_graph
 
 _GRAPH_VALUES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.dtype, bool, int, float, str)
 
@@ -119,28 +125,28 @@ def _note_constancy(frame: Any) -> None:
     _latest.is_constant = frame.get_local("function").is_python_constant()
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _recall(name: str) -> Any:
     return getattr(_latest, name)
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _keep(token: str) -> str:
     _held[token] = by_token[token]
     return token
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _hold_type(kind: type) -> str:
     return _hold(kind)
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _field_names(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
 
 
-@torch.compiler.assume_constant_result
+@_while_tracing
 def _hold_function(function: Any, again: Any) -> tuple[str | None, bool]:
     """A function that the compiled code defines is made anew for each of the two arguments, which gives it away."""
     if function is not again and _refers_to_outside_closure(function, again):
@@ -174,7 +180,7 @@ def _hold(value: object) -> str:
     return _tokens[id(value)]
 
 
-@torch.compiler.allow_in_graph
+@_as_node
 def _call(token: str, encoded: tuple[Any, ...]) -> Any:
     """The node. It can give only tensors, so how they nest is left for `call_in_graph` to recall."""
     tensors: list[Any] = []

@@ -68,7 +68,7 @@ def _gradients(
 ) -> dict[str, Any]:
     """`of_a` and `of_b` take the gradient of one product, and its right operand."""
     pairs = [(_operand(each, a), right) for each, right in zip(_each(grad), _each(b), strict=True)]
-    parts = [of_a(*pair) for pair in pairs] if a.requires_grad else [None]
+    parts: list[Any] = [of_a(*pair) for pair in pairs] if a.requires_grad else [None]
     rights = tuple(of_b(each, right) if right.requires_grad else None for each, right in pairs)
     return {"a": sum(parts[1:], parts[0]), "b": rights if isinstance(b, tuple) else rights[0]}
 
