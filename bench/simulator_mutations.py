@@ -6,6 +6,7 @@ A survivor is synchronisation that the compiler need not have emitted for this l
 import argparse
 import runpy
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -46,9 +47,10 @@ KERNELS: dict[str, Callable[[], object]] = {
 }
 
 
-def mutate_launch(ptx: str, **options: object) -> None:
+def mutate_launch(scores: list[tuple[int, int]], ptx: str, **options: object) -> None:
     options["grid"] = 2
     missed, total = survivors(ptx, lambda text: run_ptx(text, **options)), len(list(mutants(ptx)))
+    scores.append((total - len(missed), total))
     print(f"{total - len(missed)} of {total} caught", flush=True)
     for mutant in missed:
         print(f"    PTX line {mutant.line}: {mutant.opcode}")
@@ -59,11 +61,15 @@ def main() -> None:
     parser.add_argument("--kernels", nargs="+", choices=KERNELS, default=KERNELS)
     parser.add_argument("--targets", nargs="+", default=["sm_90a", "sm_100a"])
     options = parser.parse_args()
+    scores: list[tuple[int, int]] = []
+    mutating = mock.patch("tilewright.runtime.simulated_launch.run_ptx", partial(mutate_launch, scores))
     for target in options.targets:
         for name in options.kernels:
             print(f"{name} on {target}: ", end="")
-            with tw.simulate(target, sms=2), mock.patch("tilewright.runtime.simulated_launch.run_ptx", mutate_launch):
+            with tw.simulate(target, sms=2), mutating:
                 KERNELS[name]()
+    caught, total = map(sum, zip(*scores, strict=True))
+    print(f"in all: {caught} of {total} caught, {caught / total:.1%}")
 
 
 if __name__ == "__main__":

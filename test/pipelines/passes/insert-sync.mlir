@@ -63,6 +63,25 @@ func.func @the_next_iteration_waits_for_this_ones_reads(%n: i32) {
   return
 }
 
+// CHECK-LABEL: @a_loops_own_barrier_serves_for_what_came_before
+func.func @a_loops_own_barrier_serves_for_what_came_before(%n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  // CHECK:      "tw.load"
+  // CHECK-NEXT: scf.for
+  // CHECK-NEXT: "tw.barrier"
+  // CHECK-NEXT: "tw.store"
+  // CHECK-NEXT: "tw.barrier"
+  %buffer = "tw.alloc"() {offset = 0} : () -> !buffer
+  %ones = arith.constant dense<1.0> : !runs
+  %first = "tw.load"(%buffer, %c0) : (!buffer, i32) -> !strided
+  scf.for %i = %c0 to %n step %c1 : i32 {
+    "tw.store"(%buffer, %ones, %c0) : (!buffer, !runs, i32) -> ()
+    %read = "tw.load"(%buffer, %c0) : (!buffer, i32) -> !strided
+  }
+  return
+}
+
 !staging = !tw.shared<tensor<512xf32>, {width = 256}>
 // CHECK-LABEL: @a_tma_store_follows_a_fence_and_ends_before_the_block
 func.func @a_tma_store_follows_a_fence_and_ends_before_the_block(
