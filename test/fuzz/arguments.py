@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import tilewright as tw
+
 PLACEMENTS = ("aligned", "tight", "shifted", "strided", "reversed")
 _GUARD = 32
 
@@ -22,6 +24,12 @@ class TensorSpec:
     def __str__(self):
         return f"{'x'.join(map(str, self.shape))} {self.dtype}, {self.placement}, axes in the order {self.order}"
 
+    def as_wide(self):
+        """What to compile for so that sizes and strides take 64 bits."""
+        has_dense_axis = self.placement in ("aligned", "tight", "shifted")
+        dense_axis, aligned = self.order[-1] if has_dense_axis else None, self.placement == "aligned"
+        return tw.spec(self.dtype, len(self.shape), dense_axis=dense_axis, aligned=aligned, wide=True)
+
     def make(self):
         """The tensor, and all the memory around it, filled with small integers. Each call gives the same."""
         dtype, extents = np.dtype(self.dtype), [self.shape[axis] for axis in self.order]
@@ -36,4 +44,5 @@ class TensorSpec:
         start = _GUARD + (self.placement == "shifted")
         array = memory[start : start + count].reshape(*extents[:-1], row)[..., : extents[-1] * step : step]
         array = array[::-1] if self.placement == "reversed" else array
+        array = np.broadcast_to(array[:1], array.shape) if self.placement == "repeated" else array
         return array.transpose(np.argsort(self.order)), memory

@@ -41,8 +41,10 @@ def check(seed, targets=SIMULATED, source=None):
         arguments, memories = _arguments(case, lambda array: array)
         try:
             with contextlib.nullcontext() if target == "gpu" else tw.simulate(target, seed, sms=1 + seed % 2):
-                outcome.features |= _features(kernel.compile(*arguments))
-                (kernel[case.grid] if case.grid else kernel)(*arguments)
+                is_wide = seed % 16 == 5 and not case.aliases
+                compiled = kernel.compile(*(map(_as_wide, case.arguments.values()) if is_wide else arguments))
+                outcome.features |= _features(compiled)
+                (compiled[case.grid] if case.grid else compiled)(*arguments)
         except tw.Error as error:
             cause = "".join(traceback.format_tb(error.__cause__.__traceback__)[-3:]) if error.__cause__ else ""
             outcome.failures[target] = f"{type(error).__name__}: {error}\n{cause}"
@@ -50,6 +52,12 @@ def check(seed, targets=SIMULATED, source=None):
             if difference := _difference(memories, expected):
                 outcome.failures[target] = difference
     return outcome
+
+
+def _as_wide(spec):
+    if isinstance(spec, list):
+        return [spec[0].as_wide()]
+    return spec.as_wide() if isinstance(spec, TensorSpec) else spec
 
 
 def _draw(seed, crowd, source):

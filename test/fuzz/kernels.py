@@ -39,15 +39,16 @@ def generate(seed, crowd=1):
 class _KernelWriter(TileWriter):
     def case(self, crowd):
         self.fuel, self.aliases, self.grid = self.pick(1, 1, 2, 2, 3, 3, 4, 6), {}, None
+        self.fuel = min(self.fuel, 2) if self.is_large else self.fuel
         self.counts = self.pick(1, 2, 2, 3) * crowd, self.pick(1, 1, 1, 2)
         self.block_shape = self.extents[0], self.extent(self.extents[:1])
         if self.chance(0.15):
             self.load(self.shape(), self.dtype())
-        early = self.new_buffer(self.shape(), self.dtype()) if self.chance(0.1) and not self.spreads else None
+        early = self.new_buffer(self.shape(), self.dtype()) if self.chance(0.1) and self.most_elements <= 4096 else None
         with self._work():
             if early:
                 self.fill_buffer(early)
-            if self.chance(0.43) and not self.spreads:
+            if self.is_large or (self.chance(0.43) and not self.spreads):
                 self.fuel -= 1
                 self._accumulated(self.block_shape, self.total_type(), along=self.origin)
                 self._store(self._epilogue(self.values[-1]))
@@ -70,6 +71,7 @@ class _KernelWriter(TileWriter):
             "persistent": (False, True),
             "dependent": (False, True),
         }
+        choices |= {"warps": (8, 12, 16), "stages": (1, 2)} if self.is_large else {}
         options = {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
         return options | {"cluster": self.pick(2, 4, 8)} if self.spreads else options
 
@@ -103,7 +105,7 @@ class _KernelWriter(TileWriter):
         nests = self.depth < _DEEPEST
         return super().recipes(shape, dtype) | {
             self._carried: 4 * nests,
-            self._accumulated: 4 * nests * (len(shape) == 2 and not self.spreads),
+            self._accumulated: 4 * nests * self.may_be_product(shape),
             self._branched: 3 * nests,
         }
 

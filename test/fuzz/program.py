@@ -60,6 +60,11 @@ class Program:
         self.spreads = self.chance(0.08)
         if self.spreads:
             self.most_elements, self.extents = 8192, [self._new_extent(64, 72), self.pick(64, 96, 100)]
+        # Tiles of the size that real products have, whose epilogues are sliced.
+        self.is_large = not self.spreads and self.chance(0.04)
+        if self.is_large:
+            self.most_elements, self.oddness = 24576, 0.05
+            self.extents = [self.pick(64, 128, 128, 136, 192, 256), self.pick(72, 96, 128, 160, 192, 272)]
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -104,7 +109,11 @@ class Program:
 
     def extent(self, others=()):
         """An extent that keeps a tile with these other extents within the size limit."""
-        size = self.pick(*self.extents) if self.spreads or self.chance(0.6) else self._new_extent(2, 4, 8, 16, 32, 64)
+        size = (
+            self.pick(*self.extents)
+            if self.most_elements > 4096 or self.chance(0.6)
+            else self._new_extent(2, 4, 8, 16, 32, 64)
+        )
         while size > 1 and size * math.prod(others) > self.most_elements:
             size //= 2
         return size
@@ -123,12 +132,12 @@ class Program:
         self.arguments[name] = np.int64(number) if self.chance(0.05) else number
         return Scalar(name, number)
 
-    def tensor(self, shape, dtype, members=None):
+    def tensor(self, shape, dtype, members=None, is_input=False):
         """A new argument, or a list of `members` of them."""
         order = list(range(len(shape)))
         if self.chance(0.2):
             self.random.shuffle(order)
-        placement = self.pick(*PLACEMENTS) if self.is_odd() else "aligned"
+        placement = self.pick(*PLACEMENTS, *["repeated"] * is_input) if self.is_odd() else "aligned"
         specs = [
             TensorSpec(tuple(size + i for size in shape), dtype, tuple(order), placement, self.random.getrandbits(32))
             for i in range(members or 1)
@@ -167,18 +176,20 @@ class Program:
         if alike and self.chance(0.2):
             return self.pick(*alike)
         sizes, suffix = [self.ragged(size) for size in sizes], ""
+        if is_empty := self.chance(0.01):
+            sizes[self.random.randrange(len(sizes))] = 0
         if len(sizes) > 1 and self.chance(0.2):
             order = self.random.sample(range(len(sizes)), len(sizes))
             sizes, suffix = [sizes[order.index(axis)] for axis in range(len(sizes))], f".permute({listed(order)})"
         if self.chance(0.12):
             axis, start = self.pick(0, self.random.randrange(len(sizes))), self.index()
-            suffix = f"[{':, ' * axis}{start} : {start} + {sizes[axis] - self.pick(0, 1)}]{suffix}"
+            suffix = f"[{':, ' * axis}{start} : {start} + {max(sizes[axis] - self.pick(0, 1), 0)}]{suffix}"
         if self.chance(0.15):
             axis = self.pick(0, self.random.randrange(len(sizes) + 1))
             sizes.insert(axis, 3)
             suffix = f"[{':, ' * axis}{self.index()}]{suffix}"
         if self.counters and self.chance(0.03):
             return f"{self.tensor(sizes, dtype, members=2)}[{self.pick(*self.counters)} % 2]{suffix}"
-        name = self.tensor(sizes, dtype)
-        self._inputs.append((name, len(sizes), dtype))
+        name = self.tensor(sizes, dtype, is_input=True)
+        self._inputs += [] if is_empty else [(name, len(sizes), dtype)]
         return name + suffix

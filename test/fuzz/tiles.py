@@ -47,9 +47,13 @@ class TileWriter(Program):
             self._reduced: (8 if rank == 1 or 1 in shape else 1) * (rank < 4),
             self._renormalised: 2 * computes,
             self._scanned: computes,
-            self._product: 6 * (rank == 2 and not self.spreads),
+            self._product: 6 * self.may_be_product(shape),
             self._buffered: 3 * (not self.spreads),
         }
+
+    def may_be_product(self, shape):
+        """A long side would need an operand beyond the size limit."""
+        return len(shape) == 2 and max(shape) <= 272 and not self.spreads
 
     def cast(self, value, dtype):
         if value.dtype == dtype:
