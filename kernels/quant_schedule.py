@@ -1,4 +1,4 @@
-"""Chooses a quantized matmul's tile sizes and schedule options."""
+"""Chooses a quantized matmul's tile sizes and schedule options, by a model of its time that is fitted to an H100."""
 
 from dataclasses import dataclass, field
 
@@ -6,11 +6,17 @@ import tilewright as tw
 
 # Up to this many rows of x, reading the weights takes longer than multiplying by them.
 _FEW_ROWS = 64
-# Unpacking a weight takes about as long as multiplying it by this many rows of x.
-_UNPACK_COST = 48
 _MOST_ACCUMULATED_ROWS = 256
 _LEAST_SPLIT_DEPTH = 1024
 _MOST_SPLITS = 8
+
+_MULTIPLY_NANOSECONDS = 2.35e-4
+# Unpacking a weight takes as long as multiplying it by this many rows of x.
+_UNPACK_ROWS = 110
+# A warpgroup that is alone on its SM cannot hide its waits, and takes as long as this many rows of weights.
+_LEAST_BUSY_COLUMNS = 80
+_SECOND_KERNEL_NANOSECONDS = 3000
+_PARTIAL_SUM_NANOSECONDS = 2e-3
 
 
 @dataclass(frozen=True)
@@ -23,28 +29,30 @@ class Schedule:
 
 
 def choose(m: int, n: int, k: int, dtype: tw.DType, accumulators: int, device: tw.Device) -> Schedule:
-    options, blocks_per_sm = {"dependent": 1}, 2
+    def nanoseconds(schedule: Schedule) -> float:
+        (rows, columns, _), splits = schedule.tile, schedule.splits
+        per_sm: int = tw.cdiv(tw.cdiv(m, rows) * tw.cdiv(n, columns) * splits, device.sms)
+        weights = max(per_sm * columns, _LEAST_BUSY_COLUMNS) * k / splits
+        summing = _SECOND_KERNEL_NANOSECONDS + splits * m * n * _PARTIAL_SUM_NANOSECONDS if splits > 1 else 0
+        return weights * (rows + _UNPACK_ROWS) * _MULTIPLY_NANOSECONDS + summing
+
+    splittings = range(1, min(max(k // _LEAST_SPLIT_DEPTH, 1), _MOST_SPLITS) + 1)
+    candidates = [
+        Schedule(tile, splits, {"dependent": 1, **options})
+        for tile, options in _tiles(m, dtype, accumulators)
+        for splits in splittings
+    ]
+    return min(candidates, key=nanoseconds)
+
+
+def _tiles(m: int, dtype: tw.DType, accumulators: int) -> list[tuple[tuple[int, int, int], dict[str, int]]]:
+    # A tile is no taller than it must be, because TMA pads a row more slowly than it reads one.
+    least = tw.next_power_of_2(m)
     if dtype == tw.float32:
-        tile = (min(tw.next_power_of_2(m), 32), 64, 64)
-    elif m <= _FEW_ROWS and accumulators <= 2:
-        # A short ring lets blocks share an SM, so that one unpacks while another waits for the tensor cores. The tile
-        # is no taller than it must be, because TMA pads a row more slowly than it reads one.
-        tile = (tw.next_power_of_2(m), 64, 256 // accumulators)
-        options["stages"] = 3 if tile[0] * tile[2] <= 32 * 256 else 2
-    else:
-        tile, blocks_per_sm = _large_tile(m, n, accumulators, device), 1
-    tiles = tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1])
-    splits = min(blocks_per_sm * device.sms // tiles, k // _LEAST_SPLIT_DEPTH, _MOST_SPLITS)
-    return Schedule(tile, max(splits, 1), options)
-
-
-def _large_tile(m: int, n: int, accumulators: int, device: tw.Device) -> tuple[int, int, int]:
-    def cost(rows: int) -> int:
-        tiles: int = tw.cdiv(m, rows) * tw.cdiv(n, 128)
-        # Under half a wave is spread over the idle SMs by splitting. Any more leaves the rest of its wave idle.
-        occupied = tiles if 2 * tiles <= device.sms else -(-tiles // device.sms) * device.sms
-        return occupied * (rows + _UNPACK_COST)
-
-    fitting = [rows for rows in (256, 192, 128, 96, 64, 32) if rows * accumulators <= _MOST_ACCUMULATED_ROWS]
-    rows = min(fitting or [16], key=cost)
-    return rows, 128, 128 if accumulators == 1 and rows <= 128 else 64
+        return [((min(least, 32), 64, 64), {})]
+    if m <= _FEW_ROWS and accumulators <= 2:
+        # A short ring lets blocks share an SM, so that one unpacks while another waits for the tensor cores.
+        depth = 256 // accumulators
+        return [((least, 64, depth), {"stages": 3 if least * depth <= 32 * 256 else 2})]
+    heights = [rows for rows in (256, 192, 128, 96, 64, 32) if rows * accumulators <= _MOST_ACCUMULATED_ROWS] or [16]
+    return [((rows, 128, 128 if accumulators == 1 and rows <= 128 else 64), {}) for rows in heights]

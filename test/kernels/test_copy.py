@@ -8,6 +8,9 @@ import tilewright as tw
 from tilewright.core.dtypes import DTYPES
 from tilewright.kernels import copy
 
+# For what does not depend on the target.
+on_one_target = pytest.mark.parametrize("device", ["sm_90a", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+
 
 def ramp(*shape, dtype=np.int16):
     return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
@@ -57,6 +60,7 @@ def test_a_transpose_goes_through_shared_memory_and_tma(device):
         ([257, -1], "int32", "uint8", [1, 255]),
     ],
 )
+@on_one_target
 def test_a_conversion_rounds_once(device, values, source, target, expected):
     src = np.array(values, DTYPES[source].numpy)
     for got in (copy(np.empty(len(src), DTYPES[target].numpy), src), tw.to_device(src, target).numpy()):
@@ -71,9 +75,8 @@ def convert_to_each(src, outs):
 
 
 @pytest.mark.parametrize("source", DTYPES)
+@on_one_target
 def test_to_device_converts_as_a_kernel_does(device, source):
-    if device.simulated and device.target != "sm_90a":
-        pytest.skip("conversions are the same on both targets")
     random, dtype = np.random.default_rng(0), DTYPES[source].numpy
     bits = random.integers(0, 2 if source == "bool" else 256, 256 * dtype.itemsize, np.uint8).view(dtype)
     with np.errstate(all="ignore"):

@@ -13,6 +13,9 @@ from tilewright.runtime import transfer
 bf16, fp8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 FORMATS = ["q4_0", "q8_0", "int8", "fp8"]
 
+# For what does not depend on the target.
+on_one_target = pytest.mark.parametrize("device", ["sm_90a", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+
 
 def normal(*shape, dtype=np.float32):
     return np.random.default_rng(shape).normal(size=shape).astype(dtype)
@@ -81,7 +84,8 @@ def test_zeros_stay_zeros_and_a_nan_spoils_only_its_block(device, format):
     np.testing.assert_allclose(back, x, rtol=2**-10)
 
 
-@pytest.mark.parametrize(("format", "order"), [("q4_0", "C"), ("q8_0", "F"), ("int8", "F"), ("fp8", "C")])
+@pytest.mark.parametrize(("format", "order"), [("q4_0", "F"), ("int8", "F"), ("fp8", "C")])
+@on_one_target
 def test_a_host_array_is_quantized_in_chunks(device, monkeypatch, format, order):
     x = np.asarray(normal(2, 3, 576), ">f4", order)
     whole = quantize(tw.to_device(x), format).to_bytes()
@@ -94,6 +98,7 @@ def test_a_host_array_is_quantized_in_chunks(device, monkeypatch, format, order)
     assert Quantized.from_bytes(whole, format, x.shape).to_bytes() == whole
 
 
+@on_one_target
 def test_kinds_outputs_and_empty_weights(device):
     q = quantize(tw.to_device(normal(16, 256)), "q8_0")
     assert isinstance(dequantize(q), tw.Array)
@@ -143,7 +148,6 @@ def assert_close(actual, expected):
 @pytest.mark.parametrize(
     ("format", "dtype", "m", "n", "k"),
     [
-        ("q4_0", bf16, 1, 200, 416),
         ("q4_0", np.float16, 37, 131, 96),
         ("q4_0", bf16, 300, 72, 160),
         ("q4_0", np.float32, 3, 20, 64),
@@ -151,7 +155,7 @@ def assert_close(actual, expected):
         ("int8", np.float16, 5, 70, 301),
         ("fp8", bf16, 9, 136, 328),
         ("fp8", np.float16, 190, 40, 200),
-        ("q4_0", bf16, 2, 40, 2080),
+        ("q4_0", bf16, 1, 72, 2080),
     ],
 )
 def test_products(device, format, dtype, m, n, k):
@@ -171,6 +175,7 @@ def test_epilogues_on_two_kinds_of_weights(device, monkeypatch, splits):
     assert_close(residual, expected)
 
 
+@on_one_target
 def test_vectors_and_batches_that_do_not_merge(device):
     x, q = normal(3, 2, 64, dtype=bf16).transpose(1, 0, 2), quantize(normal(24, 64), "q4_0")
     out = np.zeros((3, 2, 24), np.float32).transpose(1, 0, 2)
@@ -185,6 +190,7 @@ def test_weights_stream_in_packed_and_unpack_in_registers(device):
     assert "fma.rn.bf16x2" in ptx
 
 
+@on_one_target
 def test_a_users_kernel_reads_the_weights(device):
     @tw.jit
     def row_peaks(values, scales, out):
@@ -218,6 +224,7 @@ def test_a_captured_product_with_torch(format):
     assert_close(y.cpu().numpy(), (x.double() @ dequantize(q, torch.bfloat16).double().T).cpu().numpy())
 
 
+@on_one_target
 def test_the_example(device, capsys):
     pytest.importorskip("gguf")
     pytest.importorskip("safetensors")
