@@ -12,27 +12,36 @@ FRAGMENT_ROWS = 64
 # One step along K fills a 128-byte swizzle.
 STEP_BYTES = 128
 _MOST_SPLITS = 32
+_RING_BYTES, _MOST_STAGES = 195 << 10, 8
 
 
 class Costs(NamedTuple):
-    launch: float = 6.97
+    launch: float = 6.68
     # In one step: for each accumulator element; for each row that MMAs read; for each row fetched from L2; at least.
-    multiply: float = 1.94e-05
-    read: float = 0.00084
-    fetch: float = 0.00115
-    step: float = 0.182
+    multiply: float = 1.95e-05
+    read: float = 0.00081
+    fetch: float = 0.00125
+    step: float = 0.16
+    # How many fetched rows one padded row costs, where a short matrix ends within a strip of its tile.
+    padding: float = 3.0
+    # From asking for a stage to having it, which the ring of stages has to cover.
+    latency: float = 0.928
+    # Moving a row also takes power, which lowers the clock even where the move itself is hidden.
+    fetch_power: float = 7.13e-05
     # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
-    tile: float = 0.117
-    store: float = 3.25e-05
+    tile: float = 0.0257
+    store: float = 3.6e-05
     transposed_store: float = 5.39e-05
-    dram_byte: float = 4.03e-07
-    second_kernel: float = 2.47
-    partial_element: float = 2.1e-06
+    dram_byte: float = 3.71e-07
+    # DRAM reaches half its bandwidth with this many MiB of `b` asked for at once.
+    starvation: float = 0.134
+    second_kernel: float = 2.92
+    partial_element: float = 2.6e-06
     # The share of a last wave's idle time that is lost. The rest comes back as clock speed and L2 bandwidth.
     idleness: float = 1.0
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
-    overlap: float = 12.7
-    dram_overlap: float = 3.62
+    overlap: float = 16.4
+    dram_overlap: float = 7.52
 
 
 class Problem(NamedTuple):
@@ -75,18 +84,24 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> N
     batches, n, k_bytes, accumulators, sms = problem
     tall, wide = np.where(tiles.swapped, tiles.columns, tiles.rows), np.where(tiles.swapped, tiles.rows, tiles.columns)
     fragments = accumulators * _ceil(tall, FRAGMENT_ROWS)
-    step = _overlapped(
+    slot_bytes = (_ceil(tall, FRAGMENT_ROWS) * FRAGMENT_ROWS + accumulators * wide) * tiles.depth_bytes
+    stages = np.clip(_RING_BYTES // slot_bytes, 1, _MOST_STAGES)
+    strip = np.maximum(_ceil(tiles.rows, 32) * 8, 16)
+    fetched = np.minimum(tiles.rows, m + costs.padding * (-m % strip)) + accumulators * tiles.columns
+    step = costs.fetch_power * fetched + _overlapped(
         costs.overlap,
         costs.multiply * fragments * FRAGMENT_ROWS * wide,
         costs.read * fragments * (FRAGMENT_ROWS + wide),
-        costs.fetch * (np.minimum(tiles.rows, _ceil(m, 16) * 16) + accumulators * tiles.columns),
+        costs.fetch * fetched,
         costs.step * STEP_BYTES / tiles.depth_bytes,
+        costs.latency * STEP_BYTES / tiles.depth_bytes / stages,
     )
     steps = _ceil(_ceil(k_bytes, tiles.depth_bytes), splits) * tiles.depth_bytes / STEP_BYTES
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * accumulators * tiles.rows * tiles.columns
     count = batches * splits * _ceil(m, tiles.rows) * _ceil(n, tiles.columns)
     waves = costs.idleness * _ceil(count, sms) + (1 - costs.idleness) * np.maximum(count / sms, 1)
-    dram = costs.dram_byte * batches * (m + accumulators * n) * k_bytes
+    in_flight = np.minimum(count, sms) * stages * accumulators * tiles.columns * tiles.depth_bytes / 2**20
+    dram = costs.dram_byte * (1 + costs.starvation / in_flight) * batches * (m + accumulators * n) * k_bytes
     summing = tiles.split * (costs.second_kernel + costs.partial_element * batches * accumulators * splits * m * n)
     return np.asarray(
         costs.launch + _overlapped(costs.dram_overlap, waves * (steps * step + costs.tile + store), dram) + summing

@@ -12,13 +12,14 @@ from tilewright.kernels.matmul_model import FRAGMENT_ROWS, STEP_BYTES, Problem, 
 # Each schedule is a kernel to compile, so one N and K get this many at most, whatever M is.
 _MOST_VARIANTS = 12
 # The values of M, evenly spread on a log scale, over which those schedules are chosen.
-_HEIGHTS = np.unique(np.geomspace(1, 8192, 400).round().astype(int))
+_HEIGHTS = np.unique(np.geomspace(8, 8192, 400).round().astype(int))
 # The widest accumulator that fits the registers, for each number of rows.
 _WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}
 _MOST_ACCUMULATED = 256 * 192
 _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
 # For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
+_LEAST_STREAMED_ROW = 4096
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def plan(
 def read_once(schedule: Schedule, m: int, n: int, k_bytes: int, sms: int) -> tuple[bool, bool]:
     """For `a` and for `b`, whether all tiles that read a part of it run together, so that L2 need not keep it."""
     down, across = tw.cdiv(m, schedule.rows), tw.cdiv(n, schedule.columns)
-    return False, down <= 16 and (down > 1 or n * k_bytes <= _STREAMED_BYTES)
+    return down * across <= sms and k_bytes >= _LEAST_STREAMED_ROW, down <= 16 and (
+        down > 1 or n * k_bytes <= _STREAMED_BYTES
+    )
 
 
 def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> Schedule:
@@ -79,14 +82,16 @@ def _menu(problem: Problem, itemsize: int, promote: bool, has_tmem: bool) -> tup
     """The few schedules that between them come closest to the best at every M."""
     candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem)
     times, _ = matmul_model.estimate(problem, _HEIGHTS, tiles)
-    # Squaring makes one bad M count for more than many slightly slow ones.
-    regrets = (times / times.min(axis=1, keepdims=True) - 1) ** 2
-    chosen: list[int] = []
+    regrets = times / times.min(axis=1, keepdims=True) - 1
+    # One bad M counts for more than many slightly slow ones.
+    regrets += 10 * regrets**2
+    # Decoding is too common to leave to a compromise, so the best for one fragment of rows always stays.
+    chosen = [int(times[np.searchsorted(_HEIGHTS, FRAGMENT_ROWS, "right") - 1].argmin())]
     # Each round adds the schedule that helps most, and later rounds replace the oldest. A split adds a second kernel.
     for _ in range(3 * _MOST_VARIANTS):
-        chosen = chosen[1:] if len(chosen) == _MOST_VARIANTS - 1 else chosen
-        so_far = regrets[:, chosen].min(axis=1, initial=np.inf, keepdims=True)
-        chosen.append(int(np.minimum(regrets, so_far).sum(axis=0).argmin()))
+        if len(chosen) == _MOST_VARIANTS - 1:
+            del chosen[1]
+        chosen.append(int(np.minimum(regrets, regrets[:, chosen].min(axis=1, keepdims=True)).sum(axis=0).argmin()))
     schedules = [candidates[at] for at in chosen]
     return schedules, _as_tiles(schedules, itemsize)
 

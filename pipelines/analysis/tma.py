@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright.core.targets import Target
-from tilewright.dialect.shared_layout import CHUNK_BYTES, LINE_BYTES, SharedLayout
+from tilewright.dialect.shared_layout import CHUNK_BYTES, LINE_BYTES, SWIZZLE_ROWS, SharedLayout
 from tilewright.pipelines.analysis.integers import is_non_negative, multiple_of
 from tilewright.pipelines.analysis.views import View, view_of
 from tilewright.pipelines.kernel import Kernel
@@ -84,7 +84,9 @@ def edge_strip(
     """The shape of the strips in which a tile that crosses the end of an axis can be fetched, if it has several."""
     if axis is None or axis not in (layout.dense, cut_axis(shape, layout)):
         return None
-    extent = layout.width if axis == layout.dense else math.gcd(shape[axis], 32 if shape[axis] > 64 else 16)
+    # Each strip takes an instruction, which costs as much as padding a dozen rows.
+    quarter = max(-(-shape[axis] // (4 * SWIZZLE_ROWS)), 2) * SWIZZLE_ROWS
+    extent = layout.width if axis == layout.dense else quarter
     strip = (*shape[:axis], extent, *shape[axis + 1 :])
     is_aligned = (
         extent * (layout.rows * layout.itemsize if axis == layout.dense else layout.row_bytes) % LINE_BYTES == 0

@@ -101,9 +101,8 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
         return
     window, extent = window_of(lowering, op.memory), op.box[op.unpadded]
     inside = window.size(window.axes[op.unpadded]) - maximum(index(op.offsets[op.unpadded]), 0)
-    is_edge = all_of(
-        less(-1, index(op.offsets[op.unpadded])), less(inside, extent - max(strip[op.unpadded], extent // 8) + 1)
-    )
+    all_but_last = (extent - 1) // strip[op.unpadded] * strip[op.unpadded]
+    is_edge = all_of(less(-1, index(op.offsets[op.unpadded])), less(inside, all_but_last + 1))
     branch = scf.IfOp(truth(is_edge), has_else=True)
     with ir.InsertionPoint(branch.then_block):
         _load_strips(lowering, op, ring, strip, Int(value_of(maximum(inside, 0))))
