@@ -34,7 +34,7 @@ class Quantized:
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + self.scales.nbytes
+        return int(self.values.nbytes + self.scales.nbytes)
 
     def to_bytes(self) -> bytes:
         """Each block in turn, as its little-endian scale and then its values. For q4_0 and q8_0 this is GGUF's data."""

@@ -155,7 +155,7 @@ def assert_close(actual, expected):
         ("int8", np.float16, 5, 70, 301),
         ("fp8", bf16, 9, 136, 328),
         ("fp8", np.float16, 190, 40, 200),
-        ("q4_0", bf16, 1, 72, 2080),
+        ("q4_0", bf16, 1, 200, 1056),
     ],
 )
 def test_products(device, format, dtype, m, n, k):
