@@ -114,8 +114,9 @@ class GlobalAccesses:
         return [other for other in self._by_tensor[self.tensor_of(op)] if self.are_rivals(op, other)]
 
     def has_rivals(self, op: tw.Op) -> bool:
+        """Whether it has any, apart from itself in an iteration that runs it once."""
         others = () if self.is_constant(op) else self._by_tensor[self.tensor_of(op)]
-        return any(self.are_rivals(op, other) for other in others)
+        return any(self.are_rivals(op, other) and (other != op or serial_loops(op)) for other in others)
 
     def are_rivals(self, one: tw.Op, other: tw.Op) -> bool:
         """Whether the order of two accesses to one tensor could matter."""
