@@ -85,12 +85,12 @@ def _menu(problem: Problem, itemsize: int, promote: bool, has_tmem: bool) -> tup
     regrets = times / times.min(axis=1, keepdims=True) - 1
     # One bad M counts for more than many slightly slow ones.
     regrets += 10 * regrets**2
-    # Decoding is too common to leave to a compromise, so the best for one fragment of rows always stays.
-    chosen = [int(times[np.searchsorted(_HEIGHTS, FRAGMENT_ROWS, "right") - 1].argmin())]
+    # Decoding is too common to leave to a compromise, and so are large batches. The best for each always stays.
+    chosen = [int(times[at].argmin()) for at in (np.searchsorted(_HEIGHTS, FRAGMENT_ROWS, "right") - 1, -1)]
     # Each round adds the schedule that helps most, and later rounds replace the oldest. A split adds a second kernel.
     for _ in range(3 * _MOST_VARIANTS):
         if len(chosen) == _MOST_VARIANTS - 1:
-            del chosen[1]
+            del chosen[2]
         chosen.append(int(np.minimum(regrets, regrets[:, chosen].min(axis=1, keepdims=True)).sum(axis=0).argmin()))
     schedules = [candidates[at] for at in chosen]
     return schedules, _as_tiles(schedules, itemsize)
