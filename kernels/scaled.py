@@ -110,7 +110,7 @@ def _sharing(name: str, scale: tw.Array, operand: tw.Array, across: int) -> tupl
         if scale.shape[axis] not in choices:
             allowed = " or ".join(map(str, sorted(choices)))
             raise ValueError(
-                f"{name} has the shape {scale.shape}; over {operand.shape}, its axis {axis} must have {allowed} elements"
+                f"{name} is {scale.shape}; over {operand.shape}, its axis {axis} must have {allowed} elements"
             )
         found.append(choices[scale.shape[axis]])
     return found[0], found[1]
