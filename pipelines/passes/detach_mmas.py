@@ -41,6 +41,10 @@ def detach_mmas(kernel: Kernel) -> None:
 def _obstacle(mma: tw.Mma, tensors: GlobalAccesses) -> str | None:
     if slot_of(mma.a) is None or slot_of(mma.b) is None:
         return "an operand does not come straight from TMA"
+    stages = [stage for operand in (mma.a, mma.b) for stage in users(operand.owner.source)]
+    loads = [user for stage in stages for user in users(stage.view) if isinstance(user, tw.TmaLoad)]
+    if any(map(tensors.has_rivals, loads)):
+        return "they overwrite an operand's tensor, and so must know when it has been read"
     filling = statement_in(block_of(mma.acc.owner), mma)
     if not all(isinstance(user, tw.Load) and precedes(filling, user) for user in users(mma.acc) if user != mma):
         return "they also work on the accumulator"

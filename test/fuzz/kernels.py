@@ -193,6 +193,7 @@ class _KernelWriter(TileWriter):
                 self._overwrite: 5 * bool(self.memories),
                 self._new_workspace: 1,
                 self._in_place: 1,
+                self._overwritten_operand: 0.5 * self.may_be_product(self.block_shape),
                 self._atomic_add: 1,
                 self._scatter: 1,
                 self._assert: 0.5,
@@ -244,6 +245,13 @@ class _KernelWriter(TileWriter):
             self.aliases[source] = target
         old = self.define(f"{source}{self.group}.load({offsets}, {shape})", shape, dtype)
         self.write(f"{target}{self.group}.store({offsets}, {old} + {self.tile(shape, dtype)})")
+
+    def _overwritten_operand(self):
+        rows, columns = self.block_shape
+        target, offsets = self._own_part((rows, 32), "float16")
+        left = self.define(f"{target}{self.group}.load({offsets}, {(rows, 32)})", (rows, 32), "float16", True)
+        self.write(f"{target}{self.group}.store({offsets}, {self.small(left.shape, left.dtype)})")
+        self._store(self.define(f"tw.dot({left}, {self.load((32, columns), left.dtype)})", self.block_shape, "float32"))
 
     def _new_workspace(self):
         shape, dtype = self.shape(), self.dtype()

@@ -86,6 +86,20 @@ def test_the_spare_block_of_a_pair_reads_nothing_that_another_writes(device):
     np.testing.assert_array_equal(sums, expected)
 
 
+def test_an_operand_is_read_before_the_kernel_overwrites_it(device):
+    @tw.jit
+    def consume(a, b, out):
+        left = a.load((0, 0), (64, 32))
+        a.store((0, 0), tw.zeros_like(left))
+        out.store((0, 0), tw.dot(left, b.load((0, 0), (16, 32)).T))
+
+    a, b, out = digits(64, 32), digits(16, 32), np.zeros((64, 16), np.float32)
+    expected = product(a, b)
+    consume[1](a, b, out)
+    np.testing.assert_array_equal(out, expected)
+    assert not a.any()
+
+
 @pytest.mark.parametrize(
     "move", [lambda x: x.T, lambda x: x.reshape((32, 128)).T.reshape((64, 64))], ids=["transpose", "reshape"]
 )
