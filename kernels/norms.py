@@ -32,11 +32,20 @@ class _Norm:
         self._unit: tw.Tile | float = 1.0
         self._scale: tw.Tile | float = 1.0
         window.fetch()
-        if window.dtypes[0] in (tw.float32, tw.bfloat16):
-            bits = tw.max(window.fold(Piece.magnitudes, tw.maximum), 2, keepdims=True).to(tw.int32)
-            exponent = tw.clip(bits << (32 - window.dtypes[0].bits), _LEAST_UNIT, _MOST_UNIT) & _EXPONENT_BITS
-            self._unit = exponent.view(tw.float32).to(tw.float64)
-            self._scale = (_TWICE_THE_BIAS - exponent).view(tw.float32)
+
+    def _choose_unit(self, window: Window, summed: tw.Tile | None = None) -> Any:
+        """Sets the unit, if the dtype's range calls for one. Returns the sum of a tile, which takes the same barrier."""
+        if window.dtypes[0] not in (tw.float32, tw.bfloat16):
+            return None if summed is None else tw.sum(summed, 2, keepdims=True)
+        bits = window.fold(Piece.magnitudes, tw.maximum).to(tw.int32)
+        if summed is None:
+            bits = tw.max(bits, 2, keepdims=True)
+        else:
+            bits, summed = tw.reduce((bits, summed), 2, _largest_and_sum, keepdims=True)
+        exponent = tw.clip(bits << (32 - window.dtypes[0].bits), _LEAST_UNIT, _MOST_UNIT) & _EXPONENT_BITS
+        self._unit = exponent.view(tw.float32).to(tw.float64)
+        self._scale = (_TWICE_THE_BIAS - exponent).view(tw.float32)
+        return summed
 
     def _values(self, piece: Piece) -> tw.Tile:
         return piece.read() * self._scale
@@ -50,6 +59,10 @@ class _Norm:
         return finish
 
 
+def _largest_and_sum(a: Statistics, b: Statistics) -> Statistics:
+    return tw.maximum(a[0], b[0]), a[1] + b[1]
+
+
 def _add_pairs(a: Statistics, b: Statistics) -> Statistics:
     return a[0] + b[0], a[1] + b[1]
 
@@ -61,6 +74,7 @@ class _RmsNorm(_Norm):
 
     def __init__(self, window: Window, eps: tw.Tile, share: tw.Tile) -> None:
         super().__init__(window, eps, share)
+        self._choose_unit(window)
         squares = window.reduce(lambda piece: self._values(piece) ** 2, operator.add)
         self.statistics: Statistics = (squares.to(tw.float64) * self._unit * self._unit,)
 
@@ -95,7 +109,8 @@ class _LayerNorm(_Norm):
         count = window.counts().to(compute_dtype(window.dtypes[0]))
         # Moments are taken about the first piece's mean. It is within a few deviations of the part's: little cancels.
         first = window.pieces[0]
-        rough = tw.sum(self._values(first), 2, keepdims=True)
+        most = tw.next_power_of_2(first.columns)
+        rough = self._choose_unit(window, first.read() * (1 / most)) * self._scale * most
         self._rough = tw.divide(rough, tw.maximum(first.counts(), 1).to(count.dtype), approximate=True)
         total, squares = window.reduce(self._moments, _add_pairs)
         rest = total / tw.maximum(count, 1)

@@ -46,9 +46,10 @@ class Piece:
     """
 
     def __init__(
-        self, tensors: Sequence[tw.Tensor], varies: Sequence[Varies], at: Sequence[tw.Tile], tiling: Tiling
+        self, tensors: Sequence[tw.Tensor], varies: Sequence[Varies], at: Sequence[Any], tiling: Tiling
     ) -> None:
         self._tensors, self._varies, self._shape, self._grain = tensors, varies, tiling[:3], tiling.grain
+        self.columns = tiling.columns
         self._batch, (self._row, self._column) = tuple(at[:-2]), at[-2:]
         self._held: dict[int, tuple[tw.Tile, float | None]] = {}
 
@@ -96,7 +97,8 @@ class Piece:
                 self._held[position] = tile * one.to(tile.dtype), fill
 
     def per_row(self, tensor: tw.Tensor) -> tw.Tile:
-        return tensor[self._batch].load((self._row,), self._shape[:1])[:, None, None]
+        vector: tw.Tensor = tensor[self._batch]
+        return vector.load((self._row,), self._shape[:1])[:, None, None]
 
     def store(self, out: tw.Tensor, tile: tw.Tile) -> None:
         out[self._batch].store((self._row, self._column), tile.reshape(self._shape[0], -1))
@@ -107,14 +109,15 @@ class Piece:
             return self.per_row(tensor)
         if varies is Varies.BY_COLUMN:
             return tensor.load((self._column,), (parts * columns,), fill).reshape(1, parts, columns)
-        return tensor[self._batch].load((self._row, self._column), (rows, parts * columns), fill).reshape(self._shape)
+        matrix: tw.Tensor = tensor[self._batch]
+        return matrix.load((self._row, self._column), (rows, parts * columns), fill).reshape(self._shape)
 
 
 class Window:
     """Pieces side by side. Finishing one at a time needs registers for only one piece of the weights."""
 
     def __init__(
-        self, tensors: Sequence[tw.Tensor], varies: Sequence[Varies], at: Sequence[tw.Tile], tiling: Tiling
+        self, tensors: Sequence[tw.Tensor], varies: Sequence[Varies], at: Sequence[Any], tiling: Tiling
     ) -> None:
         self.dtypes = [None if tensor is None else tensor.dtype for tensor in tensors]
         self._unfetched = [position for position, tensor in enumerate(tensors) if tensor is not None]

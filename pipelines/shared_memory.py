@@ -106,7 +106,8 @@ class Arena:
             arena.Request(control_bytes(op), min(control_bytes(op), MBARRIER_BYTES), *always) for op in self._controls
         ]
         placed, rings = arena.place(requests), len(self.slot_bytes)
-        offsets, strides = dict(zip([*self.private, *self._controls], placed[rings:], strict=True)), {}
+        offsets = dict(zip([*self.private, *self._controls], placed[rings:], strict=True))
+        strides: dict[ir.OpView, int] = {}
         for (ring, size), base in zip(self.slot_bytes.items(), placed, strict=False):
             offsets |= {alloc: base + offset for alloc, offset in self.in_slot[ring].items()}
             strides |= dict.fromkeys(self.in_slot[ring], size)

@@ -67,12 +67,12 @@ def _pattern(shape: str, words: int, split: int) -> tuple[np.ndarray, np.ndarray
     """
     t, r = _THREAD, np.arange(words)[None]
     return {
-        "32x32b": lambda: (t + 0 * r, r + 0 * t),
-        "16x256b": lambda: (t // 4 + 8 * (r // 2 % 2), 2 * (t % 4) + r % 2 + 8 * (r // 4)),
-        "16x128b": lambda: (t // 4 + 8 * (r % 2), t % 4 + 4 * (r // 2)),
-        "16x64b": lambda: (t // 4 + 8 * (t % 2) + 0 * r, t // 2 % 2 + 2 * r),
-        "16x32bx2": lambda: (t % 16 + 0 * r, r + split * (t // 16)),
-    }[shape]()
+        "32x32b": (t + 0 * r, r + 0 * t),
+        "16x256b": (t // 4 + 8 * (r // 2 % 2), 2 * (t % 4) + r % 2 + 8 * (r // 4)),
+        "16x128b": (t // 4 + 8 * (r % 2), t % 4 + 4 * (r // 2)),
+        "16x64b": (t // 4 + 8 * (t % 2) + 0 * r, t // 2 % 2 + 2 * r),
+        "16x32bx2": (t % 16 + 0 * r, r + split * (t // 16)),
+    }[shape]
 
 
 _LEAST_WORDS = {"32x32b": 1, "16x256b": 4, "16x128b": 2, "16x64b": 1, "16x32bx2": 1}
