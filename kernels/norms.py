@@ -34,7 +34,7 @@ class _Norm:
         window.fetch()
 
     def _choose_unit(self, window: Window, summed: tw.Tile | None = None) -> Any:
-        """Sets the unit, if the dtype's range calls for one. Returns the sum of a tile, which takes the same barrier."""
+        """Sets the unit, if the dtype's range calls for one. Returns the sum of a tile, taken at the same barrier."""
         if window.dtypes[0] not in (tw.float32, tw.bfloat16):
             return None if summed is None else tw.sum(summed, 2, keepdims=True)
         bits = window.fold(Piece.magnitudes, tw.maximum).to(tw.int32)
@@ -192,15 +192,9 @@ def group_norm(
     vectors = [_vector(weight, "weight", channels), _vector(bias, "bias", channels)]
     scalars = _scalars(eps, channels // groups * math.prod(image))
     result, target = norms_launch.output(source, out)
-    if not source.size:
-        return result
-    views = [view.reshape(batch, groups, channels // groups, *image) for view in (source, target)]
-    # Without a weight or a bias, a group's channels may join the image in one row.
-    source, target = norms_launch.merged_axes(views, 2 if vectors == [None, None] else 3, views[0].ndim)
-    if source.shape[-1] == 1 and source.ndim == 4:
-        source, target = source[..., 0], target[..., 0]
-    operands = [None if each is None else each.reshape(groups, -1, *(1,) * (source.ndim - 3)) for each in vectors]
-    norms_launch.normalize(_LayerNorm, source, operands, target, scalars, axes=source.ndim - 2)
+    if source.size:
+        source, target = (view.reshape(batch, groups, channels // groups, *image) for view in (source, target))
+        norms_launch.normalize_groups(_LayerNorm, source, vectors, target, scalars)
     return result
 
 

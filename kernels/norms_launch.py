@@ -88,6 +88,33 @@ def normalize(
     finish_parts.options(**options)[_grid(source, tiling)](tensors, known, target, scalars, *constants)
 
 
+def normalize_groups(
+    method: type[Method], x: tw.Array, vectors: Sequence[tw.Array | None], out: tw.Array, scalars: tuple[Any, ...]
+) -> None:
+    """Normalises each group of `x`, which is (batch, groups, channels, ...). Vectors span all the channels."""
+    batch, groups, channels, *image = x.shape
+    pixels, given = math.prod(image), [vector for vector in vectors if vector is not None]
+    try:
+        source, target = (view.reshape(batch * groups, channels * pixels) for view in (x, out))
+    except ValueError:
+        pass
+    else:
+        late = sum(vector.dtype.itemsize for vector in given)
+        schedule = norms_schedule.choose(source, 0, late, tw.device_of(x).sms, whole=True)
+        if schedule.whole and (tiling := schedule.tiling).grain > 1 and pixels % tiling.grain == 0:
+            tensors = source, *(None if v is None else v[:, None].broadcast_to((v.size, pixels)) for v in vectors)
+            varies = Varies.BY_ELEMENT, *(Varies.BY_CHANNEL for _ in vectors)
+            kernel = normalize_rows.options(**schedule.options)
+            kernel[_grid(source, tiling)](tensors, target, scalars, method, varies, tiling)
+            return
+    # Without vectors, a group's channels may join the image in one row.
+    x, out = merged_axes([x, out], 3 if given else 2, x.ndim)
+    if x.shape[3:] == (1,):
+        x, out = x[..., 0], out[..., 0]
+    operands = [None if vector is None else vector.reshape(groups, -1, *(1,) * (x.ndim - 3)) for vector in vectors]
+    normalize(method, x, operands, out, scalars, axes=x.ndim - 2)
+
+
 def _grid(x: tw.Array, tiling: Tiling) -> int:
     *batch, rows, columns = x.shape
     return math.prod(batch) * -(-rows // tiling.rows) * -(-columns // tiling.width)

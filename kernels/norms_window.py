@@ -14,6 +14,8 @@ class Varies(enum.Enum):
     BY_ELEMENT = enum.auto()
     BY_COLUMN = enum.auto()
     BY_ROW = enum.auto()
+    # The rows are groups of whole channels, which repeat in turn. The operand has the shape (channels, pixels).
+    BY_CHANNEL = enum.auto()
 
 
 class Tiling(NamedTuple):
@@ -107,10 +109,23 @@ class Piece:
         rows, parts, columns = self._shape
         if varies is Varies.BY_ROW:
             return self.per_row(tensor)
+        if varies is Varies.BY_CHANNEL:
+            return self._per_channel(tensor)
         if varies is Varies.BY_COLUMN:
             return tensor.load((self._column,), (parts * columns,), fill).reshape(1, parts, columns)
         matrix: tw.Tensor = tensor[self._batch]
         return matrix.load((self._row, self._column), (rows, parts * columns), fill).reshape(self._shape)
+
+    def _per_channel(self, tensor: tw.Tensor) -> tw.Tile:
+        """A channel holds whole grains, so one element serves each."""
+        (rows, parts, columns), (channels, pixels) = self._shape, tensor.shape
+        grains = parts * columns // self._grain
+        number = tw.arange(rows * grains)
+        in_group = self._tensors[0].shape[-1] // pixels
+        group = (self._row + (number // grains if rows > 1 else 0)) % (channels // in_group)
+        channel = group * in_group + (self._column + number % grains * self._grain) // pixels
+        tile = tensor.gather(channel, (0,), (1,)).reshape(rows, parts, -1, 1)
+        return tw.broadcast_to(tile, (*tile.shape[:3], self._grain)).reshape(self._shape)
 
 
 class Window:

@@ -98,6 +98,13 @@ def test_group_norm(device, layout):
     rows.assert_close(kernels.group_norm(x, 2, weight, bias), rows.group_norm(x, 2, weight, bias))
 
 
+@pytest.mark.parametrize("shape", [(5, 6, 4, 6), (1, 6, 50, 40)], ids=str)
+def test_groups_of_whole_vectors_are_read_once(device, shape):
+    x, weight, bias = normal(*shape, dtype=BF16), normal(6, seed=1), normal(12, seed=2)[::2]
+    rows.assert_close(kernels.group_norm(x, 2, weight, bias), rows.group_norm(x, 2, weight, bias))
+    assert len(device.launches) == 1
+
+
 @pytest.mark.parametrize("groups", [1, 3, 6])
 def test_group_norm_without_weights(device, groups):
     x = normal(2, 6, 4, dtype=np.float16)
