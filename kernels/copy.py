@@ -11,9 +11,8 @@ import tilewright as tw
 
 _TILE_BYTES = 16 * 1024
 _MOST_TILE_ELEMENTS = 8192
-# A tile covers this many neighbours in each tensor, so that both are accessed in whole cache lines.
-_RUN_BYTES = 128
-_LEAST_RUN = 64
+# A tile covers this many neighbours in each tensor. Longer runs cost a transpose more in bank conflicts than they save.
+_RUN = 64
 _MOST_TILED_AXES = 4
 
 
@@ -95,10 +94,10 @@ def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
 
     dst_axes = list(reversed(range(dst.ndim)))
     src_axes = sorted((axis for axis in dst_axes if src.strides[axis]), key=lambda axis: abs(src.strides[axis]))
-    grow(dst_axes, max(_RUN_BYTES // dst.dtype.itemsize, _LEAST_RUN))
-    grow(src_axes, max(_RUN_BYTES // src.dtype.itemsize, _LEAST_RUN))
+    grow(dst_axes, _RUN)
+    grow(src_axes, _RUN)
     # A transposed tile waits at a barrier, which more and smaller blocks hide better.
-    if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _LEAST_RUN**2:
+    if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _RUN**2:
         grow(dst_axes, budget)
     return tuple(tile)
 
