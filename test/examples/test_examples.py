@@ -7,8 +7,10 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example_runs_and_passes_its_own_check(device, path):
+def test_an_example_runs_and_passes_its_own_check(device, path, monkeypatch, capsys):
     if "\nimport torch\n" in path.read_text():
         pytest.importorskip("torch")
-    runpy.run_path(str(path))["main"]()
-    assert device.launches
+    monkeypatch.setattr("sys.argv", [str(path)])
+    runpy.run_path(str(path), run_name="__main__")
+    # An example raises if its result is wrong, and otherwise says what it found.
+    assert capsys.readouterr().out

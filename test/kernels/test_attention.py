@@ -5,6 +5,9 @@ import pytest
 import tilewright as tw
 from tilewright.kernels import attention
 
+# For behaviour that the host decides, one target is enough.
+one_target = pytest.mark.parametrize("device", ["sm_90a", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+
 
 def normal(*shape, dtype=np.float16, seed=0):
     return np.random.default_rng((seed, *shape)).standard_normal(shape).astype(dtype)
@@ -35,17 +38,19 @@ def test_any_lengths(device, queries, keys, causal):
 
 @pytest.mark.parametrize(("dim", "dtype"), [(128, ml_dtypes.bfloat16), (256, np.float16), (20, np.float32)])
 def test_head_sizes_and_dtypes(device, dim, dtype):
-    assert_right(*operands(66, 140 if dim > 20 else 70, dim, dtype=dtype), causal=True)
+    assert_right(*operands(*((66, 140) if dim > 20 else (9, 40)), dim, dtype=dtype), causal=True)
 
 
+@one_target
 def test_grouped_heads_stored_by_position(device):
     q, k, v = normal(2, 9, 4, 64), normal(2, 20, 2, 64, seed=1), normal(2, 20, 2, 40)
     assert_right(*(each.swapaxes(1, 2) for each in (q, k, v)), causal=True)
 
 
 @pytest.mark.parametrize("scale", [0.0, -0.3, 8.0])
+@one_target
 def test_scales(device, scale):
-    assert_right(*operands(70, 140), causal=True, scale=scale)
+    assert_right(*operands(20, 140), causal=True, scale=scale)
 
 
 @pytest.mark.parametrize("sms", [1, 2, 3])

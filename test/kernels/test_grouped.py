@@ -9,6 +9,8 @@ from tilewright.kernels import grouped_matmul, grouped_schedule
 from tilewright.kernels.grouped_schedule import Schedule
 
 _seeds = itertools.count()
+# For behaviour that the host decides, one target is enough.
+one_target = pytest.mark.parametrize("device", ["sm_90a", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 
 
 def whole(*shape, dtype=np.float16):
@@ -103,6 +105,7 @@ def test_ragged_views_use_tma_whatever_the_grid(target, sms):
         assert "cp.async.bulk.tensor" in launch.ptx and "does not use TMA" not in launch.explain()
 
 
+@one_target
 def test_new_sizes_compile_nothing(device):
     a, b = whole(100, 72), whole(3, 40, 72).mT
     for ends in ([1, 2, 3], [50, 50, 100]):
@@ -119,12 +122,14 @@ def test_epilogue_with_a_bias_for_each_group(device):
     assert_equal(residual, expected)
 
 
+@one_target
 def test_without_groups_no_row_reaches_the_epilogue(device):
     bias = tw.per_group(whole(0, 40))
     out = grouped_matmul(whole(24, 32), whole(0, 32, 40), [], bias, epilogue=lambda acc, bias: acc + bias + 1)
     assert_equal(out, np.zeros((24, 40)))
 
 
+@one_target
 def test_two_accumulators_and_extras_along_k(device):
     a, b, c, ends = whole(90, 24).T, whole(90, 40), whole(90, 40), [70, 70, 90]
     scales, bias, earlier = whole(3), whole(40), whole(3, 24, 40, dtype=np.float32)

@@ -9,6 +9,8 @@ from tilewright.kernels import ragged_matmul
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 _seeds = itertools.count()
+# For behaviour that the host decides, one target is enough.
+one_target = pytest.mark.parametrize("device", ["sm_90a", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 
 
 def whole(*shape, dtype=np.float16):
@@ -48,6 +50,7 @@ def test_random_lists(device, seed):
     assert len(device.launches) == 1
 
 
+@one_target
 def test_strided_members_and_out(device):
     lefts, rights = [whole(24, 9).T, whole(5, 40)[:, ::2]], (whole(24, 11), whole(13, 20).T)
     frame = np.full((16, 16), 7, np.float32)
@@ -59,6 +62,7 @@ def test_strided_members_and_out(device):
 
 
 @pytest.mark.parametrize(("dtype", "result"), [(ml_dtypes.bfloat16,) * 2, (np.float32,) * 2, (np.int8, np.int32)])
+@one_target
 def test_dtypes(device, dtype, result):
     lefts, rights = operands([(9, 16, 32), (3, 48, 16)], dtype)
     products = ragged_matmul(lefts, rights)
@@ -81,6 +85,7 @@ def test_strided_nested_tensors(nest, sizes):
 
 
 @pytest.mark.parametrize("layout", [None, "jagged", "strided"])
+@one_target
 def test_jagged_rows_stay_jagged(nest, layout):
     lefts, rights = operands([(9, 16, 24), (0, 16, 24), (70, 16, 24)])
     nested = nest(lefts, "jagged")
@@ -89,11 +94,13 @@ def test_jagged_rows_stay_jagged(nest, layout):
     assert_products(result.unbind(), lefts, rights)
 
 
+@one_target
 def test_jagged_rights_of_uneven_depth_are_refused(nest):
     with pytest.raises(ValueError, match=r"rights\[0\] has \(16, 8\)"):
         ragged_matmul(nest([whole(3, 24), whole(5, 24)], "jagged"), nest([whole(16, 8), whole(32, 8)], "jagged"))
 
 
+@one_target
 def test_a_sum_over_the_jagged_axis_is_plain(nest):
     lefts, rights = operands([(8, 16, 5), (8, 16, 0), (8, 16, 70)])
     result = ragged_matmul(nest([a.T.copy() for a in lefts], "jagged").transpose(1, 2), nest(rights, "jagged"))
@@ -101,6 +108,7 @@ def test_a_sum_over_the_jagged_axis_is_plain(nest):
     assert_products(result, lefts, rights)
 
 
+@one_target
 def test_a_jagged_tensor_with_holes(nest):
     torch = pytest.importorskip("torch")
     padded, rights = whole(2, 12, 24), [whole(24, 16), whole(24, 16)]
@@ -110,6 +118,7 @@ def test_a_jagged_tensor_with_holes(nest):
     assert_products(result.unbind(), [padded[0, 2:11], padded[1, 1:5]], rights)
 
 
+@one_target
 def test_a_nested_out_and_a_nested_mismatch(nest):
     lefts, rights = operands([(9, 16, 24), (70, 32, 72)])
     out = nest([whole(9, 16), whole(70, 32)], "strided")
