@@ -11,6 +11,7 @@ _RANGES = {
     "occupancy": (1, 16),
     "dependent": (0, 1),
     "persistent": (0, 1),
+    "pingpong": (0, 1),
 }
 
 
@@ -21,7 +22,8 @@ class Options:
     `warps` counts compute warps, `stages` the slots of the ring that loads pass through, `cluster` the blocks that
     work together, and `store_buffers` the slices of a store that can be on their way at once. A `dependent` kernel
     sets itself up while its predecessor on the stream finishes.
-    A `persistent` grid has only as many blocks as run at once. With `occupancy`, threads keep to so few registers
+    A `persistent` grid has only as many blocks as run at once. With `pingpong`, two sets of `warps` take
+    tiles in turn. With `occupancy`, threads keep to so few registers
     that this many blocks fit on an SM, even if that spills.
     """
 
@@ -32,6 +34,7 @@ class Options:
     occupancy: int | None = None
     dependent: bool | None = None
     persistent: bool | None = None
+    pingpong: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.fixed().items():

@@ -96,6 +96,15 @@ class Wait(Take, name="wait", stage=Stage.ASYNC):
     """Waits until the ring's next slot is full."""
 
 
+class Skip(Op, name="skip", stage=Stage.ASYNC):
+    """Passes over the ring's next slot, which another consumer takes.
+
+    Before this role next waits, the other must have waited for the skipped slots and said so through another ring.
+    """
+
+    ring = Operand(RING)
+
+
 class Give(Op):
     """An op that hands a slot to the other end of its ring.
 

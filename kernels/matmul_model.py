@@ -12,7 +12,7 @@ FRAGMENT_ROWS = 64
 # One step along K fills a 128-byte swizzle.
 STEP_BYTES = 128
 _MOST_SPLITS = 32
-_RING_BYTES, _MOST_STAGES = 195 << 10, 8
+_RING_BYTES, _MOST_STAGES = 195 << 10, 12
 
 
 class Costs(NamedTuple):

@@ -38,10 +38,11 @@ class Schedule:
     promote: bool = False
     split: bool = False
     cluster: int = 1
+    pingpong: bool = False
 
     @property
     def options(self) -> dict[str, int]:
-        return {"cluster": self.cluster, "dependent": True}
+        return {"cluster": self.cluster, "pingpong": self.pingpong, "dependent": True}
 
 
 def plan(

@@ -36,6 +36,7 @@ PIPELINES = {
         "split-reductions",
         "expand-conversions",
         "assign-roles",
+        "alternate-tiles",
     ),
     Stage.PLACED: ("place-tmem", "place-shared", "insert-sync"),
     Stage.NVVM: ("verify-async", "lower-to-nvvm"),

@@ -8,15 +8,15 @@ from tilewright.pipelines.analysis.accesses import place_of
 from tilewright.pipelines.analysis.buffers import buffer_name, rings_of
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.lowering.roles import register_shares
+from tilewright.pipelines.lowering.roles import is_solo, register_shares
 from tilewright.pipelines.shared_memory import control_bytes, controls_of
 
 
 def report_on(kernel: Kernel) -> Report:
     shares = register_shares(kernel)
     roles = [
-        WarpRole(role.name, role.first_warp, role.warps, shares[position > 0] if shares else None)
-        for position, role in enumerate(kernel.roles or [kernel.whole])
+        WarpRole(role.name, role.first_warp, role.warps, shares[is_solo(role)] if shares else None)
+        for role in kernel.roles or [kernel.whole]
     ]
     rings = []
     for ends in (ends for ends in rings_of(kernel).values() if ends.buffers and ends.producing):

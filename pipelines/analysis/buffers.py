@@ -50,15 +50,19 @@ class RingEnds:
     ring: tw.NewRing
     producing: list[ir.OpView] = field(default_factory=list)
     consuming: list[ir.OpView] = field(default_factory=list)
+    skipping: list[ir.OpView] = field(default_factory=list)
     buffers: list[Declaration] = field(default_factory=list)
     agents: set[Agent] = field(default_factory=set)
 
     def role(self, kernel: Kernel, producer: bool) -> Role:
+        """The role at one end; or the first of several like consumers that skip one another's slots."""
         ops, end = (self.producing, "producer") if producer else (self.consuming, "consumer")
         roles = {kernel.role_around(op) for op in ops}
-        if len(roles) != 1:
+        skipping = set() if producer else {kernel.role_around(op) for op in self.skipping}
+        take_turns = roles == skipping and len({(role.warps, role.leader) for role in roles}) == 1
+        if len(roles) != 1 and not take_turns:
             raise error_at(self.ring, f"a ring must have one {end} role, and this one has {len(roles)}")
-        return roles.pop()
+        return min(roles, key=lambda role: role.first_warp)
 
     @property
     def holds_tmem(self) -> bool:
@@ -72,6 +76,8 @@ def rings_of(kernel: Kernel) -> dict[ir.Value, RingEnds]:
         if isinstance(op, tw.Take | tw.Give):
             ends = rings[op.ring]
             (ends.producing if isinstance(op, tw.Acquire | tw.Commit) else ends.consuming).append(op)
+        elif isinstance(op, tw.Skip):
+            rings[op.ring].skipping.append(op)
         elif isinstance(op, Declaration) and op.ring is not None:
             rings[op.ring].buffers.append(op)
         for buffer, effect in buffer_effects(op):

@@ -23,15 +23,11 @@ def is_solo(role: Role) -> bool:
 
 def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     """The registers of a compute thread and of a helper, if the helpers fill a warpgroup that can give some away."""
-    first, *helpers = kernel.roles or [kernel.whole]
-    groups, uneven = divmod(first.warps, WARPGROUP_WARPS)
-    if (
-        uneven
-        or groups < 2
-        or first.first_warp
-        or kernel.whole.warps != first.warps + WARPGROUP_WARPS
-        or not all(map(is_solo, helpers))
-    ):
+    workers = [role for role in kernel.roles if not is_solo(role)]
+    warps = sum(role.warps for role in workers)
+    in_front = all(role.warps % WARPGROUP_WARPS == 0 and role.first_warp + role.warps <= warps for role in workers)
+    groups = warps // WARPGROUP_WARPS
+    if groups < 2 or not in_front or kernel.whole.warps != warps + WARPGROUP_WARPS:
         return None
     at_launch = kernel.target.registers_for(kernel.whole.warps)
     helper = 40 if groups == 2 else 32
@@ -40,13 +36,14 @@ def register_shares(kernel: Kernel) -> tuple[int, int] | None:
 
 @lowers(scf.ExecuteRegionOp)
 def _roles(lowering: Lowering, op: scf.ExecuteRegionOp) -> None:
-    first, *others = lowering.roles
-    if op != first.block.owner:
+    if op != lowering.roles[0].block.owner:
         return
     if shares := register_shares(lowering.kernel):
+        helpers = [role for role in lowering.roles if is_solo(role)]
+        workers = [role for role in lowering.roles if role not in helpers]
         # ptxas honours setmaxnreg only where each share is one arm of a single branch.
-        branch = scf.IfOp(truth(less(lowering.block_warp, first.warps)), has_else=True)
-        arms = (branch.then_block, "increase", [first]), (branch.else_block, "decrease", others)
+        branch = scf.IfOp(truth(less(lowering.block_warp, sum(role.warps for role in workers))), has_else=True)
+        arms = (branch.then_block, "increase", workers), (branch.else_block, "decrease", helpers)
         for (block, action, roles), registers in zip(arms, shares, strict=True):
             with ir.InsertionPoint(block):
                 nvvm.SetMaxRegisterOp(registers, nvvm.SetMaxRegisterAction[action])

@@ -75,6 +75,12 @@ class _End:
     stage: Variable = field(default_factory=Variable)
     lap: Variable = field(default_factory=Variable)
 
+    def advance(self, stages: int) -> None:
+        stage, lap = self.stage.get(), self.lap.get()
+        wraps = equal(stage, stages - 1)
+        self.stage.set(choose(wraps, 0, stage + 1))
+        self.lap.set(choose(wraps, lap ^ 1, lap))
+
 
 class RingState:
     """In a ring that feeds a two-block MMA, only the first block consumes; in the MMA's own, only it produces."""
@@ -145,14 +151,18 @@ def _next_stage(ring: RingState, producing: bool) -> ir.Value:
     stage, lap = end.stage.get(), end.lap.get()
     # A fresh barrier counts as having completed phase 1, so the producer's first lap does not wait.
     nvvm.MBarrierTryWaitParityOp(ring.barrier(end, stage), value_of(lap ^ int(producing)), value_of(_PATIENCE))
-    wraps = equal(stage, ring.stages - 1)
-    end.stage.set(choose(wraps, 0, stage + 1))
-    end.lap.set(choose(wraps, lap ^ 1, lap))
+    end.advance(ring.stages)
     if ring.ends.holds_tmem or (
         not producing and any(getattr(give, "after_mma", False) for give in ring.ends.producing)
     ):
         tmem_fence(after_sync=True)
     return stage.value
+
+
+@lowers(tw.Skip)
+def _skip(lowering: Lowering, op: tw.Skip) -> None:
+    if ring := lowering.objects.get(op.ring):
+        ring.consumer.advance(ring.stages)
 
 
 @lowers(tw.NoSlot)

@@ -33,7 +33,9 @@ def choose_schedule(kernel: Kernel) -> None:
             kernel.decide("cluster", blocks)
             kernel.remark(kernel.function, f"large tiles are spread over a cluster of {blocks} blocks")
         largest //= blocks
-    kernel.decide("warps", kernel.options.warps or (_warps_for_dots(fast) if fast else _warps_for_tile(largest)))
+    kernel.decide(
+        "warps", kernel.options.warps or (_warps_for_dots(kernel, fast) if fast else _warps_for_tile(largest))
+    )
     _refuse_huge_tiles(kernel)
     for op in kernel.walk(tw.TileOffsets) if dots else ():
         if len(op.tile) > 1:
@@ -60,13 +62,15 @@ def _warps_for_tile(elements: int) -> int:
     return min(max(warps, WARPGROUP_WARPS), most)
 
 
-def _warps_for_dots(dots: list[tw.Dot]) -> int:
+def _warps_for_dots(kernel: Kernel, dots: list[tw.Dot]) -> int:
     live = Counter[object]()
     for dot in dots:
         if not isinstance(dot.acc.owner, tw.Dot):
             live[block_of(dot)] += math.prod(shape_of(dot.tile))
     fragments = -(-min(shape_of(dot.tile)[0] for dot in dots) // WGMMA_ROWS)
     groups = fragments if fragments <= 3 else 2
+    if kernel.options.pingpong and not kernel.target.has_tmem:
+        groups = 1
     threads = WARPGROUP_WARPS * WARP_SIZE
     while groups <= 2 and max(live.values(), default=0) > groups * threads * _ACCUMULATOR_REGISTERS:
         groups *= 2

@@ -11,7 +11,7 @@ from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.rewrite import after, ancestors, before, load_whole
 
-_MOST_STAGES = 8
+_MOST_STAGES = 12
 # Without tensor cores, several blocks share an SM, and each needs about this much in flight.
 _STREAMING_BYTES = 48 * 1024
 # On Blackwell the epilogue's loads have a ring of their own, which is worth it only for whole tiles.
@@ -37,13 +37,20 @@ def pipeline_loads(kernel: Kernel) -> None:
         return
 
     # Blackwell's MMAs are issued by a warp of their own, which makes them a separate consumer.
-    plans = []
+    plans, others = [], [stream for stream in streams if not any(stream is other for other in driving)]
     for feeds_mma in (True, False):
         own = [stream for stream in driving if stream.feeds_mma == feeds_mma]
         slot = max((turn.size for turn in take_turns(own, None) if not turn.held), default=None)
         sizes = range(slot + 1) if slot else _EPILOGUE_BYTES
-        riders = [s for s in streams if not feeds_mma and not any(s is other for other in driving) and s.size in sizes]
+        # Under ping-pong, an epilogue that waited for a slot would hold up the other role's MMAs.
+        candidates = [] if feeds_mma or (kernel.options.pingpong and not kernel.target.has_tmem) else others
+        riders = [stream for stream in candidates if stream.size in sizes]
         plans.append(take_turns(own + riders, slot or _EPILOGUE_BYTES[-1]))
+    routed = {stream.load for turns in plans for turn in turns for stream in turn.streams}
+    for stream in (stream for stream in others if stream.load not in routed):
+        kernel.remark(
+            stream.load, "this load does not use TMA: it runs once for each tile, and no ring has a slot that suits it"
+        )
     top = kernel.body.operations[0]
     for turns in plans:
         passing = [turn for turn in turns if not turn.held]

@@ -168,6 +168,7 @@ SCHEDULES = {
     "swapped and narrow": (Schedule(16, 40, 128, swapped=True), 1),
     "three warpgroups": (Schedule(192, 48, 64), 1),
     "paired": (Schedule(128, 64, 64, cluster=2), 1),
+    "ping-pong": (Schedule(64, 32, 64, pingpong=True), 1),
     "split": (Schedule(64, 64, 64, split=True), 3),
     "split with an empty part": (Schedule(64, 64, 128, split=True), 4),
 }
