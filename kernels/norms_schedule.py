@@ -55,9 +55,13 @@ def choose(x: tw.Array, held_bytes: int, late_bytes: int, sms: int, whole: bool)
     # With two weights in a cluster, the work that each thread does once for a row counts, so threads hold more.
     held, is_long = tw.next_power_of_2(rows * width * cell // parts), is_crowded and parts > 1 and not is_sparse
     warps = max(_LEAST_WARPS, held // (_WARP * (256 if is_long else 128 if held >= _USUAL else 64)))
+    blocks = _LARGEST // held
+    if held == _LARGE and rows * width * cell // parts < held and not (late_bytes or held_bytes or is_sparse):
+        # Three blocks of three quarters the size fit, if each has fewer threads.
+        warps, blocks = warps // 2, 3
     options = {"warps": warps, "cluster": parts}
     if held >= _USUAL and not across and not is_sparse and x.dtype.bits < 64:
-        options["occupancy"] = _LARGEST // held
+        options["occupancy"] = blocks
 
     row_threads = parts * _WARP * warps // math.gcd(warps, rows)
     width = tw.next_power_of_2(width) if width % (row_threads * grain) else width
