@@ -1,6 +1,8 @@
 """A module of `tw` IR: its context, its format version and stage, and the kernel function in it."""
 
 import functools
+import itertools
+import threading
 from collections.abc import Sequence
 
 from mlir import ir
@@ -16,6 +18,8 @@ from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import TYPES, element_of, global_type, is_scalar, list_type, memory_of, space_of
 
 FORMAT_VERSION = 1
+_MODULES_PER_CONTEXT = 32
+_local, _uses = threading.local(), itertools.count()
 
 
 def new_context() -> ir.Context:
@@ -25,6 +29,13 @@ def new_context() -> ir.Context:
     with context:
         irdl.load_dialects(ir.Module.parse(irdl_text()))
     return context
+
+
+def reused_context() -> ir.Context:
+    """This thread's context. Making one is slow, and one never frees its types, so each serves a few modules."""
+    if next(_uses) % _MODULES_PER_CONTEXT == 0 or not hasattr(_local, "context"):
+        _local.context = new_context()
+    return _local.context
 
 
 @functools.cache

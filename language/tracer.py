@@ -13,7 +13,7 @@ from tilewright.core.errors import CompileError, InternalError, Note, SourceSpan
 from tilewright.core.launch import Argument
 from tilewright.core.schedule import Options
 from tilewright.dialect.locations import location_of
-from tilewright.dialect.module import new_context, new_kernel, new_module, to_text
+from tilewright.dialect.module import new_kernel, new_module, reused_context, to_text
 from tilewright.language.builder import Builder, Region, builder, create, fail
 from tilewright.language.calls import Interpreter, located
 from tilewright.language.casts import as_tile, constant, stored_dtype
@@ -65,7 +65,7 @@ def _trace(function: Callable[..., Any], arguments: dict[str, object], options: 
 def _tracing(function: Callable[..., Any], arguments: list[Argument], options: Options) -> Iterator[Builder]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     span = span_of_code(code) if code else SourceSpan("<unknown>", 1)
-    with new_context(), location_of(span):
+    with reused_context(), location_of(span):
         state = Builder(new_module(), span)
         state.call = Interpreter(function).call
         with ir.InsertionPoint(state.module.body):

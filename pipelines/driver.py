@@ -13,7 +13,7 @@ from tilewright.core.targets import Target, as_target
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import error_at
-from tilewright.dialect.module import to_text
+from tilewright.dialect.module import reused_context, to_text
 from tilewright.pipelines import assemble, manager
 from tilewright.pipelines.kernel import kernels_of, target_of
 from tilewright.pipelines.report import report_on
@@ -37,12 +37,15 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
             raise CompileError(f"{source_name} must hold one kernel, and it holds {len(kernels)}")
         inline_ptx = [error_at(op, "") for op in kernels[0].walk(tw.InlinePtx)]
         manager.lower(module, Stage.PLACED)
-        placed = ir.Module.parse(to_text(module))
-        manager.lower(module, Stage.NVVM)
-        report, launch = report_on(kernels_of(placed)[0]), assemble.launch_of(module)
+        manager.run(module, ["verify-async"])
+        (kernel,) = kernels_of(module)
+        with kernel.unchanging():
+            report = report_on(kernel)
+        manager.run(module, ["lower-to-nvvm"])
+        launch = assemble.launch_of(module)
         ptx = assemble.to_ptx(module)
         try:
-            assembled = assemble.to_cubin(ptx, target_of(placed))
+            assembled = assemble.to_cubin(ptx, kernel.target)
         except assemble.Rejected as error:
             if not inline_ptx:
                 raise RuntimeError(error.message) from None
@@ -55,7 +58,7 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
 
 
 def _read(text: str, source_name: str, target: Target | str | None) -> ir.Module:
-    module = manager.parse(text, source_name)
+    module = manager.parse(text, source_name, reused_context())
     manager.set_target(module, None if target is None else as_target(target))
     return module
 

@@ -1,5 +1,6 @@
 """A kernel as passes see it: its function, its target, and the decisions recorded on it."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar, overload
@@ -68,6 +69,7 @@ class Kernel:
         self.target = target_of(module)
         self.arguments = arguments_of(function)
         self.options = options_of(function)
+        self._unchanging: list[ir.OpView] | None = None
 
     @property
     def body(self) -> ir.Block:
@@ -79,7 +81,17 @@ class Kernel:
     def walk(self, kind: type[_OpT] | tuple[type[_OpT], ...]) -> list[_OpT]: ...
     def walk(self, kind: type | tuple[type, ...] | None = None) -> object:
         """Every op in program order, or a list of those of one kind."""
-        return [op for op in walk(self.body) if isinstance(op, kind)] if kind else walk(self.body)
+        ops = walk(self.body) if self._unchanging is None else iter(self._unchanging)
+        return [op for op in ops if isinstance(op, kind)] if kind else ops
+
+    @contextlib.contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """Promises that no op is added, moved or erased meanwhile, so that many analyses can share one walk."""
+        outer, self._unchanging = self._unchanging, list(self.walk())
+        try:
+            yield
+        finally:
+            self._unchanging = outer
 
     def combiner(self, name: str) -> func.FuncOp:
         return ir.SymbolTable(self.module.operation)[name]

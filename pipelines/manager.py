@@ -84,12 +84,11 @@ def mlir_errors() -> Iterator[None]:
         raise CompileError(first.message, span_of(first.location), notes=notes) from None
 
 
-def parse(text: str, source_name: str = "-") -> ir.Module:
-    """Reads and verifies a module, in a context of its own."""
+def parse(text: str, source_name: str = "-", context: ir.Context | None = None) -> ir.Module:
+    """Reads and verifies a module, by default in a context of its own."""
     from tilewright.pipelines.reading import read_module
 
-    context = new_context()
-    with context, mlir_errors():
+    with context or new_context(), mlir_errors():
         module = read_module(text, source_name)
     verify(module)
     return module

@@ -42,7 +42,7 @@ def contest(cold: bool) -> Contest:
             triton_gemm.compile_afresh(x, w.T)
         return triton_gemm.matmul(x, w.T)
 
-    return Contest(ours, {"Triton": triton}, lambda: x.double() @ w.double().T, timer=on_host(), least_rounds=3)
+    return Contest(ours, {"Triton": triton}, lambda: x.double() @ w.double().T, timer=on_host(), least_rounds=7)
 
 
 CASES = {"cold cache": partial(contest, True), "from the disk cache": partial(contest, False)}

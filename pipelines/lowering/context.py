@@ -27,6 +27,8 @@ from tilewright.pipelines.rewrite import at_start, emit
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
 ARENA_SYMBOL = "tw_arena"
+# Ops of other dialects were built by a lowering, with their final types.
+_RETYPED = ("arith.", "math.", "scf.", "ub.", "builtin.")
 _DYNAMIC_INDEX = -(2**31)
 
 Handler = Callable[["Lowering", Any], Any]
@@ -161,7 +163,7 @@ class Lowering:
         for op in reversed(self._lowered):
             op.erase()
         retyped: dict[ir.Type, ir.Type] = {}
-        for op in walk(self.kernel.body):
+        for op in (op for op in walk(self.kernel.body) if op.operation.name.startswith(_RETYPED)):
             values = (
                 [*op.results, *(a for region in op.regions for block in region for a in block.arguments)]
                 if op.regions

@@ -30,7 +30,8 @@ _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.
 
 def lower_to_nvvm(kernel: Kernel) -> None:
     """Replaces a verified kernel with a `gpu.module` of upstream ops, which carries its launch description."""
-    launch, moves_registers = describe(kernel), register_shares(kernel) is not None
+    with kernel.unchanging():
+        launch, moves_registers = describe(kernel), register_shares(kernel) is not None
     with kernel.function.location:
         statements, arguments = list(kernel.body), list(kernel.body.arguments)
         lowering = Lowering(kernel)

@@ -12,7 +12,8 @@ def place_shared(kernel: Kernel) -> None:
 
     If the arena is too large, rings lose stages, as far as their `least` allows.
     """
-    arena, limit = Arena(kernel), kernel.target.shared_bytes
+    with kernel.unchanging():
+        arena, limit = Arena(kernel), kernel.target.shared_bytes
     wanted = {ring: ring.stages for ring in arena.slot_bytes}
     while (arrangement := arena.arrange()).size > limit:
         flexible = [ring for ring in arena.slot_bytes if ring.stages > (ring.least or ring.stages)]

@@ -23,6 +23,11 @@ def verify_async(kernel: Kernel) -> None:
     fence and barrier must be there. Whether the two ends of a ring take the same number of turns, and the order of
     different roles' accesses to global memory, are left to the simulator.
     """
+    with kernel.unchanging():
+        _verify(kernel)
+
+
+def _verify(kernel: Kernel) -> None:
     if (size := shared_bytes(kernel)) > kernel.target.shared_bytes:
         message = f"this kernel takes {size} bytes of shared memory; {kernel.target} has {kernel.target.shared_bytes}"
         raise error_at(kernel.function, message)
