@@ -189,6 +189,9 @@ LIBRARY = {
     "attention": lambda x: kernels.attention(*[x[None, None]] * 3, causal=True),
     "copy": lambda x: kernels.copy(torch.empty_like(x, dtype=torch.float32), x) + 1,
     "ragged_matmul": lambda x: torch.cat(kernels.ragged_matmul([x, x[:2]], [x.T, x.T])),
+    "scaled_matmul": lambda x: kernels.scaled_matmul(
+        x.to(torch.float8_e4m3fn), x.new_ones(16, 64).to(torch.float8_e4m3fn).T, x[:, :1].float(), x[0, 0].float()
+    ),
     "per_group": lambda x: kernels.grouped_matmul(
         x, x.new_ones(2, 64, 64), torch.tensor([1, 3], device=x.device), tw.per_group(x[:2]), epilogue=add_bias
     ),
