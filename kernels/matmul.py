@@ -112,7 +112,10 @@ def _launch(
     operands, axes = zip(*(epilogues.without_repeats(operand, keep_last=2) for operand in batched), strict=True)
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
     batch_axes, device = tuple(each[:-2] for each in axes), tw.device_of(outs[0])
-    schedule, splits = matmul_schedule.plan(math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device)
+    reads_tiles = any(has is not None and has[-2:] == (len(batch), len(batch) + 1) for has in extra_axes)
+    schedule, splits = matmul_schedule.plan(
+        math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device, reads_tiles
+    )
     once = matmul_schedule.read_once(schedule, m, n, a.shape[-1] * a.dtype.itemsize, device.sms)
     if not schedule.split:
         kernel = matmul_kernel.options(**schedule.options)

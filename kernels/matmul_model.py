@@ -62,6 +62,7 @@ class Tiles(NamedTuple):
     depth_bytes: NDArray[Any]
     swapped: NDArray[Any]
     split: NDArray[Any]
+    pingpong: NDArray[Any]
 
 
 def _ceil(numerator: Any, denominator: Any) -> Any:
@@ -103,6 +104,6 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> N
     in_flight = np.minimum(count, sms) * stages * accumulators * tiles.columns * tiles.depth_bytes / 2**20
     dram = costs.dram_byte * (1 + costs.starvation / in_flight) * batches * (m + accumulators * n) * k_bytes
     summing = tiles.split * (costs.second_kernel + costs.partial_element * batches * accumulators * splits * m * n)
-    return np.asarray(
-        costs.launch + _overlapped(costs.dram_overlap, waves * (steps * step + costs.tile + store), dram) + summing
-    )
+    # Under ping-pong only the last epilogue is exposed, and half as many warps run it.
+    busy = waves * (steps * step + costs.tile) + np.where(tiles.pingpong, 2, waves) * store
+    return np.asarray(costs.launch + _overlapped(costs.dram_overlap, busy, dram) + summing)

@@ -20,6 +20,7 @@ _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
 # For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
 _LEAST_STREAMED_ROW = 4096
+_LONGEST_PINGPONG = 2048
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,28 @@ class Schedule:
 
 
 def plan(
-    batches: int, m: int, n: int, k: int, dtype: tw.DType, accumulators: int, tf32: bool, device: tw.Device
+    batches: int,
+    m: int,
+    n: int,
+    k: int,
+    dtype: tw.DType,
+    accumulators: int,
+    tf32: bool,
+    device: tw.Device,
+    reads_tiles: bool = False,
 ) -> tuple[Schedule, int]:
-    """A schedule, and into how many parts it divides K."""
+    """A schedule, and into how many parts it divides K. `reads_tiles` says that the epilogue loads whole tiles."""
     has_int8_mma = dtype == tw.int8 and device.target != "sm_103a"
     if not (has_int8_mma or (dtype.is_float and dtype.bits <= 16) or (dtype == tw.float32 and tf32)):
         return _without_tensor_cores(batches, m, n, accumulators * (2 if dtype.bits == 64 else 1), device.sms), 1
     # Hopper's fp8 tensor cores keep only about 14 bits of a running sum.
     promote = dtype.is_float and dtype.bits == 8 and not device.has_tmem
     problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
-    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem)
+    # Ping-pong takes no epilogue inputs by TMA, and its smaller tiles cost more than it saves unless K is short.
+    alternates = (
+        problem.k_bytes <= _LONGEST_PINGPONG and accumulators == 1 and not (promote or device.has_tmem or reads_tiles)
+    )
+    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, alternates)
     times, splits = matmul_model.estimate(problem, np.array([m]), tiles)
     best = int(times[0].argmin())
     return schedules[best], int(splits[0, best])
@@ -79,9 +92,11 @@ def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> 
 
 
 @functools.lru_cache(maxsize=1024)
-def _menu(problem: Problem, itemsize: int, promote: bool, has_tmem: bool) -> tuple[list[Schedule], Tiles]:
+def _menu(
+    problem: Problem, itemsize: int, promote: bool, has_tmem: bool, alternates: bool
+) -> tuple[list[Schedule], Tiles]:
     """The few schedules that between them come closest to the best at every M."""
-    candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem)
+    candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem, alternates)
     times, _ = matmul_model.estimate(problem, _HEIGHTS, tiles)
     regrets = times / times.min(axis=1, keepdims=True) - 1
     # One bad M counts for more than many slightly slow ones.
@@ -98,7 +113,9 @@ def _menu(problem: Problem, itemsize: int, promote: bool, has_tmem: bool) -> tup
 
 
 @functools.cache
-def _candidates(accumulators: int, itemsize: int, promote: bool, has_tmem: bool) -> tuple[list[Schedule], Tiles]:
+def _candidates(
+    accumulators: int, itemsize: int, promote: bool, has_tmem: bool, alternates: bool
+) -> tuple[list[Schedule], Tiles]:
     # Promotion holds each accumulator twice. Blackwell wants two copies of it in 512 columns of 128 lanes.
     most = 128 * 256 if has_tmem else 128 * 208 if promote else _MOST_ACCUMULATED
     shapes = [
@@ -115,13 +132,16 @@ def _candidates(accumulators: int, itemsize: int, promote: bool, has_tmem: bool)
     for rows, columns, swapped in tiles:
         steps = 2 if rows + columns * accumulators <= 160 and not promote else 1
         is_large = rows == 128 and columns >= 128 and not swapped
-        cluster = 2 if is_large and (promote or (has_tmem and columns % 32 == 0)) else 1
+        cluster = 2 if is_large and ((promote and columns <= 192) or (has_tmem and columns % 32 == 0)) else 1
         schedules.append(Schedule(rows, columns, steps * STEP_BYTES // itemsize, swapped, promote, cluster=cluster))
     splittable = [s for s in schedules if s.rows in (64, 128) and s.columns in (64, 128, 256) and not s.swapped]
     schedules += [replace(schedule, split=True, cluster=1) for schedule in splittable]
+    schedules += [Schedule(128, columns, STEP_BYTES // itemsize, pingpong=True) for columns in (128, 160) if alternates]
     return schedules, _as_tiles(schedules, itemsize)
 
 
 def _as_tiles(schedules: list[Schedule], itemsize: int) -> Tiles:
-    columns = zip(*((s.rows, s.columns, s.depth * itemsize, s.swapped, s.split) for s in schedules), strict=True)
+    columns = zip(
+        *((s.rows, s.columns, s.depth * itemsize, s.swapped, s.split, s.pingpong) for s in schedules), strict=True
+    )
     return Tiles(*map(np.array, columns))

@@ -114,7 +114,7 @@ class _Chain:
         transposes = (
             [self.a_transposed] * (not in_registers) + [self.b_transposed] if itemsize_of(self.op.b) == 2 else []
         )
-        inputs, lines = [truth(self.accumulates)], []
+        inputs, lines = [truth(self.accumulates)], list[str]()
         for left, right in zip(lefts, rights, strict=True):
             first = len(acc) + len(inputs)
             factors = [operand_list(first, len(left)) if in_registers else f"${first}", f"${first + len(left)}"]
