@@ -45,8 +45,12 @@ class Simulation:
 
 @dataclass
 class Rehearsal(Simulation):
-    """A device on which a launch is compiled and checked, but only notes the tensors that it would write."""
+    """A device on which a launch is compiled and checked, but only notes the tensors that it would write.
 
+    Host memory stands in for a GPU's. `on_gpus` gives the GPU for the address of each such PyTorch storage.
+    """
+
+    on_gpus: dict[int, int] = field(default_factory=dict)
     written: list["Array"] = field(default_factory=list)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilewright.core.dtypes import DType, as_dtype
 from tilewright.runtime.array import Array, address_of, dense_strides
-from tilewright.runtime.devices import Device, place_of
+from tilewright.runtime.devices import Device, Rehearsal, place_of, simulation
 from tilewright.runtime.dlpack import from_dlpack
 from tilewright.runtime.driver import call, cu
 from tilewright.runtime.gpu import Gpu, gpu_at
@@ -106,6 +106,8 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     dtype, gpu = _dtype_of(tensor.dtype), tensor.get_device() if tensor.is_cuda else None
     if not (address := tensor.data_ptr()) and tensor.numel():
         raise TypeError(f"a {type(tensor).__name__} has no memory of its own")
+    if isinstance(stage := simulation.get(), Rehearsal):
+        gpu = stage.on_gpus.get(tensor.untyped_storage().data_ptr(), gpu)
     return Array(address, tuple(tensor.shape), tensor.stride(), dtype, gpu, tensor, "torch")
 
 
@@ -166,10 +168,20 @@ def empty(shape: int | Sequence[int], dtype: object, like: object = None) -> Any
     else:
         model = as_array(like, "like")
         gpu, library = model.gpu, model._library
+    if gpu is not None and isinstance(stage := simulation.get(), Rehearsal):
+        return _stand_in(_maker(extents, as_dtype(dtype), None, library)(), gpu, stage)
     make = _maker(extents, as_dtype(dtype), gpu, library)
     tensor = make()
     if active := recording.get():
         active.allocated(make, tensor, as_array(tensor))
+    return tensor
+
+
+def _stand_in(tensor: Any, gpu: int, stage: Rehearsal) -> Any:
+    if isinstance(tensor, Array):
+        tensor.gpu = gpu
+    else:
+        stage.on_gpus[tensor.untyped_storage().data_ptr()] = gpu
     return tensor
 
 

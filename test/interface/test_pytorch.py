@@ -214,8 +214,8 @@ def test_one_graph_serves_the_quantized_weights_of_many_layers(integers, compile
         product, weights = compiled(x, q)
         assert torch.equal(product, kernels.quantized_matmul(x, q))
         assert torch.equal(weights, kernels.dequantize(q, tw.float16))
-    # The first graph has the weights' addresses as constants.
-    assert len(compiler.graphs) == 2
+    # Weights from the host are `tw.Array`s, whose addresses the first graph takes as constants.
+    assert len(compiler.graphs) == (1 if x.is_cuda else 2)
 
 
 def test_quantizing_in_a_graph(integers, compiler):
@@ -226,6 +226,21 @@ def test_quantizing_in_a_graph(integers, compiler):
     (q, back), (expected_q, expected) = compiler(round_trip)(w := integers(16, 64)), round_trip(w)
     assert q.to_bytes() == expected_q.to_bytes()
     assert torch.equal(back, expected)
+
+
+def test_stand_ins_seem_to_be_where_their_tensors_are():
+    @tw.launcher
+    def places(x, y):
+        made = tw.empty(4, tw.int8, like=x), tw.empty(4, tw.int8, like=y)
+        return tuple(tensor for tensor in (x, y, *made) if tw.as_array(tensor[1:]).gpu == 0)
+
+    with tw.simulate(), torch._subclasses.FakeTensorMode():
+        x, y = torch.empty(8, device="cuda:0"), torch.empty(8)
+        same, new = places(x, y)
+        q = kernels.quantize(torch.empty(16, 64, device="cuda:0"), "q8_0")
+    assert same is x
+    assert (new.shape, new.device) == ((4,), x.device)
+    assert (q.values.device, q.scales.stride(), q._like) == (x.device, (1, 16), None)
 
 
 def test_a_number_may_change_between_calls(integers, compiler):

@@ -60,6 +60,7 @@ class _Layout(NamedTuple):
     strides: tuple[int, ...]
     offset: int
     dtype: torch.dtype
+    gpu: int | None
 
 
 def _example(number: Any, otherwise: int = _SOME_EXTENT) -> int:
@@ -72,19 +73,22 @@ def _describe(tensor: torch.Tensor) -> _Layout:
     shape, strides = tuple(map(_example, tensor.shape)), tuple(_example(stride, -1) for stride in tensor.stride())
     if -1 in strides:
         strides = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
-    return _Layout(shape, strides, _example(tensor.storage_offset(), 0) % 16, tensor.dtype)
+    gpu = tensor.device.index if tensor.device.type == "cuda" else None
+    return _Layout(shape, strides, _example(tensor.storage_offset(), 0) % 16, tensor.dtype, gpu)
 
 
-def _stand_in(layout: _Layout) -> torch.Tensor:
+def _stand_in(layout: _Layout, stage: Rehearsal) -> torch.Tensor:
     """A tensor of zeros on the host. Its pages are never touched, so it takes no memory."""
     reach = sum(max(extent - 1, 0) * stride for extent, stride in zip(layout.shape, layout.strides, strict=True))
     storage = torch.from_numpy(np.zeros((layout.offset + reach + 1) * layout.dtype.itemsize, np.uint8))
+    if layout.gpu is not None:
+        stage.on_gpus[storage.data_ptr()] = layout.gpu
     return storage.view(layout.dtype).as_strided(layout.shape, layout.strides, layout.offset)
 
 
 def _rehearse(run: Callable[[Sequence[Any]], Any], name: str, examples: list[Any], stage: Rehearsal) -> Effects:
     simulation.set(stage)
-    leaves = [_stand_in(each) if isinstance(each, _Layout) else each for each in examples]
+    leaves = [_stand_in(each, stage) if isinstance(each, _Layout) else each for each in examples]
     returned, fill = trees.split(run(leaves), is_tensor)
     arrays = {at: as_array(leaf) for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
     positions = {id(leaves[at]): at for at in arrays}
@@ -94,7 +98,8 @@ def _rehearse(run: Callable[[Sequence[Any]], Any], name: str, examples: list[Any
         if id(value) in positions:
             results.append(positions[id(value)])
             continue
-        array, tensor = as_array(value), as_tensor(value)
+        array = as_array(value)
+        tensor = as_tensor(value if value is not array else _on_host(array))
         if any(_meet(array, other) for other in taken) or tensor.storage_offset():
             raise TypeError(
                 f"under torch.compile {name} must return its arguments, or new tensors that share no memory and begin "
@@ -104,6 +109,10 @@ def _rehearse(run: Callable[[Sequence[Any]], Any], name: str, examples: list[Any
         results.append(Output(array.shape, tensor.dtype, None if tensor.is_contiguous() else tensor.stride()))
     written = [at for at, array in arrays.items() if any(_meet(array, other) for other in stage.written)]
     return Effects(written, results, fill)
+
+
+def _on_host(array: Array) -> Array:
+    return Array(array.address, array.shape, array.strides, array.dtype, None, array._owner)
 
 
 def _meet(first: Array, second: Array) -> bool:
