@@ -9,11 +9,11 @@ import numpy as np
 
 import tilewright as tw
 
-BM, BN, BK = 128, 256, 64
+BM, BK = 128, 64
 
 
 @tw.jit
-def split_k(dy, x, grad, splits):
+def split_k(dy, x, grad, splits, BN: tw.constexpr):
     share = tw.cdiv(x.shape[0], splits * BK) * BK
     for split, m, n in tw.tiles((splits, *grad.shape), (1, BM, BN)):
         acc = tw.zeros((BM, BN), tw.float32)
@@ -22,17 +22,20 @@ def split_k(dy, x, grad, splits):
         grad.atomic_add((m, n), acc)
 
 
-def splits_for(grad):
-    """As many as give each SM at most one tile."""
-    return max(1, tw.device_of(grad).sms // (tw.cdiv(grad.shape[0], BM) * tw.cdiv(grad.shape[1], BN)))
+def plan(grad):
+    """Splits that give each SM a tile, and the tile's width. Every split adds to all of `grad`, so fewer are better."""
+    sms, down = tw.device_of(grad).sms, tw.cdiv(grad.shape[0], BM)
+    width = 256 if 4 * down * tw.cdiv(grad.shape[1], 256) > sms else 128
+    return max(1, sms // (down * tw.cdiv(grad.shape[1], width))), width
 
 
 def main():
     random = np.random.default_rng(0)
     dy, x = (random.standard_normal((300, columns)).astype(ml_dtypes.bfloat16) for columns in (40, 72))
     grad = random.standard_normal((40, 72), np.float32)
-    tw.check(split_k, dy, x, grad, splits_for(grad), reference=lambda dy, x, grad, splits: grad + dy.T @ x)
-    print(f"split-K in {splits_for(grad)} parts: matches the float64 reference")
+    splits, width = plan(grad)
+    tw.check(split_k, dy, x, grad, splits, BN=width, reference=lambda dy, x, grad, splits: grad + dy.T @ x)
+    print(f"split-K in {splits} parts: matches the float64 reference")
 
 
 if __name__ == "__main__":

@@ -32,13 +32,14 @@ def ragged_matmul(lefts: Any, rights: Any, *, out: Any = None, out_dtype: Any = 
     waits to read its offsets.
     """
     if ragged_axis(lefts) == 1 and lefts._lengths is None and out is None:
-        batch = rights if _is_plain(rights) else ragged_nested.as_plain(rights, lefts._values.shape[-1])
-        if batch is not None:
-            return _jagged_times_plain(lefts, batch, out_dtype, tf32)
+        with ragged_nested.without_dispatch():
+            batch = rights if _is_plain(rights) else ragged_nested.as_plain(rights, lefts._values.shape[-1])
+            if batch is not None:
+                return _jagged_times_plain(lefts, batch, out_dtype, tf32)
     a, b, c = _opened(lefts, "lefts"), _opened(rights, "rights"), _opened(out, "out")
     nested = a if is_nested(lefts) else b if _is_plain(lefts) else None
     if out is None and isinstance(nested, Parts):
-        shapes = _product_shapes(_matrices(a, "lefts"), _matrices(b, "rights"))
+        shapes = _product_shapes(_shapes(a, "lefts"), _shapes(b, "rights"))
         dtype = product_dtype(tw.as_dtype(nested.storage.dtype)) if out_dtype is None else tw.as_dtype(out_dtype)
         out, c = ragged_nested.new_result(lefts, a, shapes, dtype, nested.storage)
     products = _multiply(a, b, c, out_dtype, bool(tf32))
@@ -69,9 +70,6 @@ class _Matrices(NamedTuple):
     members: list[tw.Array]
     shapes: Table
 
-    def shape(self, g: int) -> tuple[int, ...]:
-        return tuple(self.shapes[g].tolist())
-
     def for_kernel(self) -> Any:
         if isinstance(self.given, Parts):
             return self.given.packed(self.name)
@@ -95,14 +93,23 @@ def _matrices(given: Any, name: str) -> _Matrices:
     return _Matrices(given, name, views, np.array([view.shape for view in views], np.int64).reshape(-1, 2))
 
 
-def _product_shapes(a: _Matrices, b: _Matrices) -> Table:
-    if len(a.shapes) != len(b.shapes):
-        raise ValueError(f"lefts has {len(a.shapes)} matrices, but rights has {len(b.shapes)}")
-    for g in (a.shapes[:, 1] != b.shapes[:, 0]).nonzero()[0][:1]:
-        operands = f"lefts[{g}] has the shape {a.shape(g)} and rights[{g}] has {b.shape(g)}"
-        raise ValueError(f"{operands}: the inner extents, {a.shapes[g, 1]} and {b.shapes[g, 0]}, differ")
-    shapes = a.shapes.copy()
-    shapes[:, 1] = b.shapes[:, 1]
+def _shapes(given: Any, name: str) -> Table:
+    return ragged_nested.pairs(given.shapes) if isinstance(given, Parts) else _matrices(given, name).shapes
+
+
+def _shape(shapes: Table, g: int) -> tuple[int, ...]:
+    return tuple(shapes[g].tolist())
+
+
+def _product_shapes(lefts: Table, rights: Table) -> Table:
+    if len(lefts) != len(rights):
+        raise ValueError(f"lefts has {len(lefts)} matrices, but rights has {len(rights)}")
+    if lefts[:, 1].tobytes() != rights[:, 0].tobytes():
+        g = int((lefts[:, 1] != rights[:, 0]).argmax())
+        operands = f"lefts[{g}] has the shape {_shape(lefts, g)} and rights[{g}] has {_shape(rights, g)}"
+        raise ValueError(f"{operands}: the inner extents, {lefts[g, 1]} and {rights[g, 0]}, differ")
+    shapes = lefts.copy()
+    shapes[:, 1] = rights[:, 1]
     return shapes
 
 
@@ -110,7 +117,7 @@ def _product_shapes(a: _Matrices, b: _Matrices) -> Table:
 def _multiply(lefts: Any, rights: Any, out: Any, out_dtype: Any, tf32: bool) -> Any:
     """Returns the products if there is no `out`."""
     a, b = _matrices(lefts, "lefts"), _matrices(rights, "rights")
-    shapes, wanted = _product_shapes(a, b), None if out_dtype is None else tw.as_dtype(out_dtype)
+    shapes, wanted = _product_shapes(a.shapes, b.shapes), None if out_dtype is None else tw.as_dtype(out_dtype)
     if out is not None:
         _check_output(c := _matrices(out, "out"), shapes, wanted, a, b)
     if not len(shapes):
@@ -137,7 +144,7 @@ def _check_output(c: _Matrices, shapes: Table, dtype: tw.DType | None, *operands
     if len(c.shapes) != len(shapes):
         raise ValueError(f"out has {len(c.shapes)} matrices, but there are {len(shapes)} products")
     for g in (c.shapes != shapes).any(1).nonzero()[0][:1]:
-        raise ValueError(f"out[{g}] has the shape {c.shape(g)}, but its product's is {tuple(shapes[g].tolist())}")
+        raise ValueError(f"out[{g}] has the shape {_shape(c.shapes, g)}, but its product's is {_shape(shapes, g)}")
     if c.members and dtype not in (None, c.members[0].dtype):
         raise TypeError(f"out is {c.members[0].dtype}, but out_dtype is {dtype}")
     # A launch refuses every overlap but this one: that of exactly the same views.

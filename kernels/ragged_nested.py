@@ -45,6 +45,11 @@ def is_nested(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor) and bool(value.is_nested)
 
 
+def without_dispatch() -> Any:
+    """A context in which a jagged tensor's attributes are read directly, and not through its Python dispatch."""
+    return sys.modules["torch"]._C.DisableTorchFunctionSubclass()
+
+
 def ragged_axis(value: Any) -> int | None:
     """The axis whose extent varies, if this is a jagged nested tensor."""
     return getattr(value, "_ragged_idx", None)
@@ -64,9 +69,9 @@ def as_plain(given: Any, rows: int) -> Any:
     """A jagged tensor as a view of rank 3, if PyTorch has noted that each part has this many rows; or else None."""
     if ragged_axis(given) != 1 or given._lengths is not None:
         return None
-    values, groups = storage_of(given, "rights"), len(given._offsets) - 1
-    is_even = given._maybe_min_seqlen == rows and len(values) == groups * rows
-    return values.unflatten(0, (groups, rows)) if is_even else None
+    values, groups = storage_of(given, "rights"), given._offsets.shape[0] - 1
+    is_even = given._maybe_min_seqlen == rows and values.shape[0] == groups * rows
+    return values.view(groups, rows, values.shape[1]) if is_even else None
 
 
 def parts_of(nested: Any, name: str) -> Parts | list[Any]:

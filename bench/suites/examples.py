@@ -49,7 +49,7 @@ def scaled(n: int) -> Contest:
 
 def gradient(m: int) -> Contest:
     def kernel(dy: Any, x: Any, grad: Any) -> None:
-        split_k.split_k(dy, x, grad.zero_(), split_k.splits_for(grad))
+        split_k.split_k(dy, x, grad.zero_(), *split_k.plan(grad))
 
     def peer(dy: Any, x: Any) -> Any:
         return (dy.T @ x).float()
