@@ -103,7 +103,12 @@ class Piece:
         return vector.load((self._row,), self._shape[:1])[:, None, None]
 
     def store(self, out: tw.Tensor, tile: tw.Tile) -> None:
-        out[self._batch].store((self._row, self._column), tile.reshape(self._shape[0], -1))
+        self._trimmed(out[self._batch]).store((self._row, self._column), tile.reshape(self._shape[0], -1))
+
+    def _trimmed(self, tensor: tw.Tensor) -> tw.Tensor:
+        """The same view, in a form from which the compiler can tell that no vector crosses the end of a row."""
+        view: tw.Tensor = tensor[..., : tensor.shape[-1] & -self._grain] if self._grain > 1 else tensor
+        return view
 
     def _load(self, tensor: tw.Tensor, varies: Varies, fill: float) -> tw.Tile:
         rows, parts, columns = self._shape
@@ -112,9 +117,9 @@ class Piece:
         if varies is Varies.BY_CHANNEL:
             return self._per_channel(tensor)
         if varies is Varies.BY_COLUMN:
-            return tensor.load((self._column,), (parts * columns,), fill).reshape(1, parts, columns)
+            return self._trimmed(tensor).load((self._column,), (parts * columns,), fill).reshape(1, parts, columns)
         matrix: tw.Tensor = tensor[self._batch]
-        return matrix.load((self._row, self._column), (rows, parts * columns), fill).reshape(self._shape)
+        return self._trimmed(matrix).load((self._row, self._column), (rows, parts * columns), fill).reshape(self._shape)
 
     def _per_channel(self, tensor: tw.Tensor) -> tw.Tile:
         """A channel holds whole grains, so one element serves each."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlir import ir
+from mlir.dialects import arith
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import int_type, memory_of
@@ -95,6 +96,13 @@ def _index(lowering: Lowering, op: tw.Index) -> None:
     )
 
 
+def _trims_end(op: tw.Slice) -> bool:
+    """Whether this is `t[: t.shape[0] & -8]`. It needs no clamping, so LLVM sees that it ends with a whole vector."""
+    masked = op.stop.owner.lhs.owner if isinstance(op.stop.owner, arith.AndIOp) else None
+    is_size = isinstance(masked, tw.Dim) and (masked.source, masked.axis) == (op.source, op.axis)
+    return is_size and isinstance(start := index(op.start), int) and start == 0
+
+
 @lowers(tw.Slice)
 def _slice(lowering: Lowering, op: tw.Slice) -> None:
     window = window_of(lowering, op.source)
@@ -102,6 +110,7 @@ def _slice(lowering: Lowering, op: tw.Slice) -> None:
     size = window.size(axis)
     start = minimum(maximum(index(op.start), 0), size)
     stop = minimum(maximum(index(op.stop), start), size)
+    start, stop = (0, index(op.stop)) if _trims_end(op) else (start, stop)
     start, length = (Int(value_of(number, width(size))) for number in (start, stop - start))
     starts, sizes = window.starts | {axis: window.start(axis) + start}, window.sizes | {axis: length}
     lowering.objects[op.view] = replace(window, starts=starts, sizes=sizes)

@@ -6,10 +6,10 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.cluster_ops import is_in_every_block
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.locations import renamed
-from tilewright.dialect.types import element_of, int_type, layout_of, shape_of, shared_type, tile_type
+from tilewright.dialect.types import element_of, layout_of, shape_of, tile_type
 from tilewright.pipelines.analysis.reductions import gathering_layout, partial_layout
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import before, load_whole, replace, store_whole
+from tilewright.pipelines.rewrite import before, replace
 
 # More partial results than this would make the mailbox, whose bytes nothing else can reuse, too large.
 _MOST_MAILED = 256
@@ -37,13 +37,6 @@ def split_reductions(kernel: Kernel) -> None:
 def _gathered(partials: list[ir.Value], layout: Layout) -> list[ir.Value]:
     spread, shape = layout_of(partials[0]), shape_of(partials[0])
     types = [tile_type(shape, element_of(tile), layout) for tile in partials]
-    if spread.blocks != layout.blocks:
-        if is_in_every_block(spread, shape) and math.prod(shape) <= _MOST_MAILED:
-            return list(tw.AllGather(partials, types).tiles)
-    elif spread.blocks and all(element_of(tile) != int_type(1) for tile in partials):
-        # Each block has rows of its own, so none has to wait for another, as it would in a conversion.
-        buffers = [tw.Alloc(shared_type(shape, element_of(tile))).buffer for tile in partials]
-        for buffer, tile in zip(buffers, partials, strict=True):
-            store_whole(buffer, tile)
-        return [load_whole(buffer, kind) for buffer, kind in zip(buffers, types, strict=True)]
+    if spread.blocks != layout.blocks and is_in_every_block(spread, shape) and math.prod(shape) <= _MOST_MAILED:
+        return list(tw.AllGather(partials, types).tiles)
     return [tw.Convert(tile, kind).tile for tile, kind in zip(partials, types, strict=True)]
