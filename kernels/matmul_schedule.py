@@ -20,7 +20,8 @@ _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
 # For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
 _LEAST_STREAMED_ROW = 4096
-_LONGEST_PINGPONG = 2048
+# The largest tiles that one warpgroup holds. Smaller ones fetch too much for each product.
+_PINGPONG_TILES = ((192, 128), (128, 192), (128, 160))
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,8 @@ def plan(
     # Hopper's fp8 tensor cores keep only about 14 bits of a running sum.
     promote = dtype.is_float and dtype.bits == 8 and not device.has_tmem
     problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
-    # Ping-pong takes no epilogue inputs by TMA, and its smaller tiles cost more than it saves unless K is short.
-    alternates = (
-        problem.k_bytes <= _LONGEST_PINGPONG and accumulators == 1 and not (promote or device.has_tmem or reads_tiles)
-    )
+    # Ping-pong takes no epilogue inputs by TMA.
+    alternates = accumulators == 1 and not (promote or device.has_tmem or reads_tiles)
     schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, alternates)
     times, splits = matmul_model.estimate(problem, np.array([m]), tiles)
     best = int(times[0].argmin())
@@ -136,7 +135,7 @@ def _candidates(
         schedules.append(Schedule(rows, columns, steps * STEP_BYTES // itemsize, swapped, promote, cluster=cluster))
     splittable = [s for s in schedules if s.rows in (64, 128) and s.columns in (64, 128, 256) and not s.swapped]
     schedules += [replace(schedule, split=True, cluster=1) for schedule in splittable]
-    schedules += [Schedule(128, columns, STEP_BYTES // itemsize, pingpong=True) for columns in (128, 160) if alternates]
+    schedules += [Schedule(*tile, STEP_BYTES // itemsize, pingpong=True) for tile in _PINGPONG_TILES if alternates]
     return schedules, _as_tiles(schedules, itemsize)
 
 

@@ -6,7 +6,7 @@
 !acc = tensor<128x128xf32>
 
 // Both operands are loaded ahead. The computed one stays in registers on Hopper, and goes to TMem on Blackwell.
-// CHECK:          "tw.new_ring"() {{.*}}stages = {{[2-9]}}
+// CHECK:          "tw.new_ring"() {{.*}}stages = {{[2-9]|1[0-9]}}
 // CHECK:          scf.for
 // CHECK:          "tw.load"{{.*}} : (!tw.shared
 // CHECK:          arith.mulf

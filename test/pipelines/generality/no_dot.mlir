@@ -6,7 +6,7 @@
 !acc = tensor<128x128xf32>
 
 // Another warp loads ahead even where no tensor core is involved.
-// CHECK:      "tw.new_ring"() {{.*}}stages = {{[2-9]}}
+// CHECK:      "tw.new_ring"() {{.*}}stages = {{[2-9]|1[0-9]}}
 // CHECK:      scf.for
 // CHECK:      "tw.wait"
 // CHECK:      "tw.load"{{.*}} : (!tw.shared

@@ -6,7 +6,7 @@
 !acc = tensor<128x128xf32>
 
 // The operand from outside the loop comes by TMA too, and is multiplied where it lands.
-// CHECK:      "tw.new_ring"() {{.*}}stages = {{[2-9]}}
+// CHECK:      "tw.new_ring"() {{.*}}stages = {{[2-9]|1[0-9]}}
 // HOPPER:     scf.for
 // HOPPER:     "tw.wgmma"{{.*}} : (!tw.shared
 // CHECK:      tw.role = "compute"

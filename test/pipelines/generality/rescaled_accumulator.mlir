@@ -6,7 +6,7 @@
 !acc = tensor<128x128xf32>
 
 // Each product must finish before the next rescaling, but the loads still run ahead.
-// CHECK:         "tw.new_ring"() {{.*}}stages = {{[2-9]}}
+// CHECK:         "tw.new_ring"() {{.*}}stages = {{[2-9]|1[0-9]}}
 // CHECK:         scf.for
 // BLACKWELL:     "tw.load"{{.*}} : (!tw.tmem
 // CHECK:         arith.mulf

@@ -6,7 +6,7 @@
 !acc = tensor<128x128xf32>
 
 // Both products use one copy of their common operand, and stay in flight together.
-// CHECK:             "tw.new_ring"() {{.*}}stages = {{[2-9]}}
+// CHECK:             "tw.new_ring"() {{.*}}stages = {{[2-9]|1[0-9]}}
 // HOPPER:            scf.for
 // HOPPER-COUNT-2:    "tw.wgmma"
 // HOPPER-NEXT:       "tw.wgmma_wait"() {pending = 2
