@@ -19,7 +19,7 @@ class Argument:
     other stride are non-negative multiples of 16 bytes, with strides under 2^40 bytes and extents under 2^31.
     `wide` makes sizes, strides and offsets 64-bit; without it every extent and element offset is under 2^31.
     `same_as` is the position of an earlier argument that is exactly the same view. Of a list, these hold for
-    every member.
+    every member. `default` is a scalar's value in a call that leaves it out.
     """
 
     name: str
@@ -32,6 +32,7 @@ class Argument:
     same_as: int | None = None
     read: bool = False
     written: bool = False
+    default: int | float | None = None
 
 
 @dataclass(frozen=True)

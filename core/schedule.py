@@ -1,6 +1,7 @@
 """The schedule options. They change a kernel's speed, never its meaning."""
 
 import dataclasses
+import numbers
 from dataclasses import dataclass
 
 _RANGES = {
@@ -39,8 +40,10 @@ class Options:
     def __post_init__(self) -> None:
         for name, value in self.fixed().items():
             least, most = _RANGES[name]
-            if not isinstance(value, int):
+            if not isinstance(value, numbers.Integral):
                 raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+            if type(value) not in (int, bool):
+                object.__setattr__(self, name, int(value))
             if not least <= value <= most:
                 raise ValueError(f"{name} must be from {least} to {most}, not {value}")
         if self.cluster not in (None, 1, 2, 4, 8):

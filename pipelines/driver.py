@@ -13,7 +13,7 @@ from tilewright.core.targets import Target, as_target
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import error_at
-from tilewright.dialect.module import reused_context, to_text
+from tilewright.dialect.module import reused_context, stage_of, to_text
 from tilewright.pipelines import assemble, manager
 from tilewright.pipelines.kernel import kernels_of, target_of
 from tilewright.pipelines.report import report_on
@@ -33,6 +33,11 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
     """Compiles a module that holds one kernel, from the `tile`, `async` or `placed` stage."""
     module = _read(text, source_name, target)
     with module.context, ir.Location.unknown(), _reproducible(text, module):
+        if stage_of(module.operation) is Stage.NVVM:
+            raise CompileError(
+                f"{source_name} is at the nvvm stage, where it can no longer be verified",
+                help="give its tile, async or placed stage",
+            )
         if len(kernels := kernels_of(module)) != 1:
             raise CompileError(f"{source_name} must hold one kernel, and it holds {len(kernels)}")
         inline_ptx = [error_at(op, "") for op in kernels[0].walk(tw.InlinePtx)]

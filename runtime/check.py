@@ -73,6 +73,12 @@ class _Guarded:
             )
 
 
+def check_tolerances(rtol: float | None, atol: float | None) -> None:
+    for name, tolerance in (("rtol", rtol), ("atol", atol)):
+        if tolerance is not None and not tolerance >= 0:
+            raise ValueError(f"{name} must be zero or more, not {tolerance}")
+
+
 def check_call(call: Call, reference: Callable[..., Any], rtol: float | None, atol: float | None) -> None:
     """Raises CheckError unless the call does what `reference` says. If it does, its outputs get the results."""
     call = call.unpacked()

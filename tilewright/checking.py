@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.core.errors import CompileError
-from tilewright.runtime.check import check_call
+from tilewright.runtime.check import check_call, check_tolerances
 from tilewright.runtime.tracebacks import hide_our_frames
 
 
@@ -28,9 +28,7 @@ def check(
         raise TypeError(f"tw.check takes a tw.jit kernel or a compiled one, not {type(kernel).__name__}")
     if not callable(reference):
         raise TypeError(f"reference must be a function of the run-time arguments, not {type(reference).__name__}")
-    for name, tolerance in (("rtol", rtol), ("atol", atol)):
-        if tolerance is not None and not tolerance >= 0:
-            raise ValueError(f"{name} must be zero or more, not {tolerance}")
+    check_tolerances(rtol, atol)
     try:
         check_call(kernel._prepare(args, constants), reference, rtol, atol)
     except CompileError as error:

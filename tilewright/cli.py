@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except InternalError:
         raise
-    except (tw.Error, ValueError, TypeError, OSError) as error:
+    except (tw.Error, ValueError, TypeError, OSError, MemoryError) as error:
         located = isinstance(error, CompileError) and error.span
         text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         print(text if located else f"tilewright: error: {text}", file=sys.stderr)

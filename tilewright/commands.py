@@ -18,7 +18,7 @@ from tilewright.core.dtypes import DTYPES, DType
 from tilewright.core.launch import Argument
 from tilewright.kernel import OPTION_NAMES, Kernel
 from tilewright.runtime.array import addressed
-from tilewright.runtime.check import compare
+from tilewright.runtime.check import check_tolerances, compare
 from tilewright.runtime.devices import simulate
 from tilewright.runtime.interop import new_array
 from tilewright.runtime.specialize import spec
@@ -52,6 +52,7 @@ def compile_(options: Namespace) -> None:
 
 
 def run(options: Namespace) -> None:
+    check_tolerances(options.rtol, options.atol)
     compiled = load_kernel(options.kernel, options.target)
     arguments = compiled._binary.launch.arguments
     outputs = [argument for argument in arguments if argument.written]
@@ -157,6 +158,8 @@ def _matched(words: Sequence[str], arguments: Sequence[Argument], kind: str) -> 
 
 def _value(argument: Argument, given: dict[str, str], expected: dict[str, list[NDArray[Any]]]) -> object:
     name, text = argument.name, given.get(argument.name)
+    if text is None and argument.default is not None:
+        return argument.default
     is_fresh = argument.written and not argument.read
     if text is None and not (is_fresh and name in expected):
         example = "1" if argument.kind == "scalar" else "128x256" if is_fresh else "FILE.npy"

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -66,7 +67,7 @@ class Compiled(Executable, Launchable):
         return self._binary.report.registers
 
     def mlir(self, stage: str = "tile") -> str:
-        """The IR at "tile", "async", "placed" or "nvvm". The text parses back, and compiles on from there."""
+        """The IR at "tile", "async", "placed" or "nvvm". `tw.load_kernel` takes the text of the first three."""
         if stage not in STAGES:
             raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
         if stage not in self._stages:
@@ -102,7 +103,8 @@ class Compiled(Executable, Launchable):
         names = ", ".join(argument.name for argument in arguments)
         if unknown := [name for name in kwargs if name not in remaining]:
             raise TypeError(f"{self.name} got an unexpected argument {unknown[0]}; it is compiled, and takes {names}")
-        given += [kwargs[name] for name in remaining if name in kwargs]
+        named = {argument.name: argument.default for argument in arguments if argument.default is not None} | kwargs
+        given += [named[name] for name in remaining if name in named]
         leaves = list(_leaves(given))
         if len(leaves) != len(arguments):
             raise TypeError(f"{self.name} takes {len(arguments)} run-time arguments ({names}), but got {len(leaves)}")
@@ -112,6 +114,15 @@ class Compiled(Executable, Launchable):
                 other = arguments[argument.same_as].name
                 raise ValueError(f"{self.name} was compiled for {argument.name} being the same tensor as {other}")
         return Call(self, values, self._grid, given)
+
+
+def with_defaults(compiled: Compiled, defaults: Mapping[str, int | float]) -> Compiled:
+    """The same code, callable without these scalars. They stay out of the IR, since no code depends on them."""
+    if not defaults:
+        return compiled
+    launch = compiled._binary.launch
+    arguments = tuple(replace(a, default=defaults.get(a.name)) if a.kind == "scalar" else a for a in launch.arguments)
+    return Compiled(replace(compiled._binary, launch=replace(launch, arguments=arguments)))
 
 
 def _leaves(values: Sequence[Any]) -> Iterator[Any]:

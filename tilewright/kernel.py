@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, cast, overload
 
 from tilewright import language
-from tilewright.compiled import Compiled, compile_cached
+from tilewright.compiled import Compiled, compile_cached, with_defaults
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import CompileError
 from tilewright.core.schedule import Options
@@ -111,7 +111,9 @@ class Kernel(Launchable):
                 raise TypeError(f"{self.__name__} has a parameter called target: pass it to compile() by position")
             bound = self._source.signature.bind(args, constants)
             chosen = target_for(bound.tensors()) if target is None else as_target(target)
-            return self._source.compile(bound, self._options, chosen)
+            compiled = self._source.compile(bound, self._options, chosen)
+            compiled = with_defaults(compiled, self._source.signature.scalar_defaults)
+            return compiled if self._grid is None else compiled[self._grid]
         except CompileError as error:
             hide_our_frames(error)
             raise

@@ -5,7 +5,7 @@ import itertools
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from tilewright.core.errors import CompileError
 from tilewright.runtime.executable import Call
@@ -54,6 +54,10 @@ class Launchable:
         except NeedsPyTorch:
             pass
         return _through_pytorch(self, self._launch, args, kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """As with a function, a copy of a model shares its kernels."""
+        return self
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise TypeError("a kernel can call only plain functions and @tw.jit functions, not compiled or tuned kernels")

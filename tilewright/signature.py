@@ -83,6 +83,11 @@ class Signature:
         parameters = self._signature.parameters.values()
         self._constexpr = {parameter.name for parameter in parameters if _is_constexpr(parameter.annotation)}
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.scalar_defaults = {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in self._defaults.items()
+            if is_scalar(value) and name not in self._constexpr
+        }
         self._simple = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self.names = list(self._signature.parameters)
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

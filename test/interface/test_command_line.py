@@ -48,6 +48,8 @@ def test_explain(capsys):
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
+        (["run", SAVED, "x.npy", "w.npy", "--expect", "right.npy", "--rtol", "-1"], "rtol must be zero or more"),
+        (["run", SAVED, "x.npy", "w.npy", "999999999x99999999"], "allocate"),
         (["explain", "absent.twk"], "absent.twk: No such file"),
         (["explain", "x.npy"], "x.npy is not a saved"),
         (["explain", small_kernels.__file__], "the file has add"),

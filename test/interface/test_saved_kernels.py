@@ -1,3 +1,4 @@
+import copy
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 from support.small_kernels import add, number_programs, product, ramp, scale, small_integers
 from tilewright import compiled as compiled_module
+from tilewright.cli import main
 from tilewright.runtime import cache
 
 HERE = Path(__file__).parent
@@ -72,6 +74,55 @@ def test_a_compiled_kernel_takes_what_it_was_compiled_for(device):
     numbers = np.zeros(2, np.int32)
     number_programs.compile(numbers)[2](numbers)
     assert numbers.tolist() == [0, 1]
+
+
+@tw.jit
+def affine(x, out, factor=2.0, shift=np.int32(0)):  # noqa: B008
+    for (i,) in tw.tiles(out.shape, (32,)):
+        out.store((i,), x.load((i,), (32,)) * factor + shift)
+
+
+def test_scalars_keep_their_defaults_when_compiled_and_saved(tmp_path):
+    x, out = ramp(8), np.zeros(8, np.float32)
+    with tw.simulate():
+        compiled = affine.compile(VECTOR, VECTOR, 7.0)
+        compiled.save(tmp_path / "affine.twk")
+        for kernel in (compiled, tw.load_kernel(tmp_path / "affine.twk")):
+            kernel(x, out)
+            assert_array_equal(out, 2 * x)
+            kernel(x, out, shift=1)
+            assert_array_equal(out, 2 * x + 1)
+            kernel(x, out, 3.0)
+            assert_array_equal(out, 3 * x)
+            with pytest.raises(TypeError, match="takes 4 run-time arguments"):
+                kernel(x)
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "twice.npy", 2 * x)
+    files = [str(tmp_path / name) for name in ("affine.twk", "x.npy", "twice.npy")]
+    assert main(["run", *files[:2], "--expect", files[2], "--simulate"]) == 0
+
+
+def test_a_grid_given_before_compiling_is_kept():
+    numbers = np.zeros(3, np.int32)
+    with tw.simulate():
+        number_programs[3].compile(numbers)(numbers)
+    assert numbers.tolist() == [0, 1, 2]
+
+
+def test_a_model_that_holds_kernels_can_be_copied():
+    kernels = [scale, scale.options(warps=2), scale.compile(MATRIX, 1.0, MATRIX)]
+    assert copy.deepcopy(kernels) == kernels
+
+
+def test_an_option_may_be_a_numpy_integer():
+    first, second = (scale.options(warps=n).compile(MATRIX, 1.0, MATRIX) for n in (np.int64(2), 2))
+    assert first.ptx == second.ptx
+
+
+def test_the_nvvm_stage_is_refused_by_name(tmp_path):
+    (tmp_path / "late.mlir").write_text(scale.compile(MATRIX, 1.0, MATRIX).mlir("nvvm"))
+    with pytest.raises(tw.CompileError, match=r"late\.mlir is at the nvvm stage"):
+        tw.load_kernel(tmp_path / "late.mlir")
 
 
 X = ramp(4, 8)
