@@ -86,6 +86,8 @@ def attention(q: Any, k: Any, v: Any, causal: bool = False, *, scale: float | No
     operands = {name: tw.as_array(tensor, name) for name, tensor in (("q", q), ("k", k), ("v", v))}
     queries, keys, values = operands.values()
     _check(operands)
+    if causal not in (True, False):
+        raise TypeError(f"causal must be True or False, not {causal!r}")
     if scale is None:
         scale = max(queries.shape[3], 1) ** -0.5
     if not isinstance(scale, numbers.Real):

@@ -150,4 +150,7 @@ def located(error: Exception) -> CompileError:
         return error.with_traceback(None)
     if isinstance(error, RecursionError):
         return CompileError("this nests too deeply for Python", builder().span, help="split it into simpler steps")
+    if isinstance(error, TypeError) and "__array_ufunc__" in str(error):
+        advice = "use Tilewright's, such as `tw.exp` or `tw.tanh`"
+        return CompileError("NumPy's functions cannot take run-time values", span or builder().span, help=advice)
     return CompileError(f"{type(error).__name__}: {error}", span or builder().span)

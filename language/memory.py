@@ -187,6 +187,11 @@ class Tensor(_Memory):
         """The given `rows` of axis 0. `offsets` and `shape` are for the other axes."""
         refuse_if_elementwise("a load")
         numbers, extents = self._rows(rows), as_tuple(shape)
+        if len(extents) < self.ndim - 1:
+            fail(
+                f"gathering from {self!r} needs an offset and an extent for each axis after the first",
+                help="for a matrix, write `t.gather(rows, (column,), (WIDTH,))`",
+            )
         whole = self._tile_shape(extents if len(extents) == self.ndim else (numbers.size, *extents))
         self._require_one_row_each(numbers, whole)
         return self._read(tw.Gather, self._offsets(offsets, self.ndim - 1), whole, fill, numbers)

@@ -38,7 +38,7 @@ def under_dynamo() -> bool:
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
-def as_array(tensor: object, name: str = "the tensor") -> Array:
+def as_array(tensor: object, name: str = "the argument") -> Array:
     """A view of any kind of tensor, with no copy. `name` is what an error calls it.
 
     A byte-swapped NumPy array has no such view, so it gives a read-only copy.

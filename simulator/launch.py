@@ -52,6 +52,8 @@ def run_ptx(
         reachable: further arrays and maps whose addresses the kernel finds in memory.
         patience: about how many instructions may run with no sign of progress before the kernel is called endless.
     """
+    if not isinstance(ptx, str):
+        raise TypeError(f"ptx must be the text of a PTX module, not {type(ptx).__name__}")
     program = load_program(ptx)
     required = program.kernel.directives.get("reqnctapercluster", 1)
     shapes = _dim3("grid", grid), _dim3("block", block), _dim3("cluster", required if cluster is None else cluster)

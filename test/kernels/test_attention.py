@@ -79,6 +79,7 @@ Q, K, V = operands(8, 16, heads=(4, 2))
         ((Q, K.astype("f4"), V), {}, TypeError, "q is float16 but k is float32"),
         (operands(1, 1, 320), {}, ValueError, "the most is 256"),
         ((Q, K, V), {"scale": float("nan")}, ValueError, "scale must be finite"),
+        ((Q, K, V, 0.125), {}, TypeError, "causal must be True or False, not 0.125"),
         ((Q, K, V), {"out": K}, ValueError, "out has the shape"),
         ((K, K, V), {"out": V}, ValueError, "out overlaps v"),
     ],

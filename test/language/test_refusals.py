@@ -32,6 +32,8 @@ EXPRESSIONS = [
     (lambda t: t.laod, "t.laod", "has no attribute `laod`"),
     (lambda t: tile() + t, "tile() + t", "`.load(offsets, shape)`"),
     (lambda t: tile() * np.ones(32), "tile() * np.ones(32)", "pass arrays to the kernel"),
+    (lambda t: np.exp(tile()), "np.exp(tile())", "NumPy's functions cannot take run-time values"),
+    (lambda t: t.gather(tw.arange(4)), "t.gather(tw.arange(4))", "an extent for each axis after the first"),
     (lambda t: tile() & 1, "tile() & 1", "needs integers"),
     (lambda t: tile(tw.int8) + 300, "tile(tw.int8) + 300", "300 does not fit in int8"),
     (lambda t: tile().to("half-ish"), 'tile().to("half-ish")', "is not a dtype"),

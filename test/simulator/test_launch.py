@@ -236,3 +236,8 @@ def test_bad_launch(options, error, message):
     run_ptx(ptx, **good)
     with pytest.raises(error, match=message):
         run_ptx(ptx, **good | options)
+
+
+def test_a_cubin_is_not_taken_for_ptx():
+    with pytest.raises(TypeError, match="ptx must be the text of a PTX module, not bytes"):
+        run_ptx(b"\x7fELF", grid=1, block=32, args=[])
