@@ -70,6 +70,7 @@ class _KernelWriter(TileWriter):
             "store_buffers": (1, 2, 3),
             "persistent": (False, True),
             "dependent": (False, True),
+            "pingpong": (True,),
         }
         choices |= {"warps": (8, 12, 16), "stages": (1, 2)} if self.is_large else {}
         options = {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
@@ -106,6 +107,7 @@ class _KernelWriter(TileWriter):
         return super().recipes(shape, dtype) | {
             self._carried: 4 * nests,
             self._accumulated: 4 * nests * self.may_be_product(shape),
+            self._unpadded: 2 * nests * self.may_be_product(shape),
             self._branched: 3 * nests,
         }
 
@@ -162,6 +164,20 @@ class _KernelWriter(TileWriter):
             totals[0] = self.define(f"{totals[0]} - {totals[1]}", shape, total)
         self.values.append(totals[0])
         return self.cast(totals[0], dtype)
+
+    def _unpadded(self, shape, dtype):
+        """A product of loads that leave their last rows undefined, and a mask for what those give."""
+        kind, offsets = self.pick("float16", "bfloat16"), [self.pick(*self.origin, Scalar("0", 0)) for _ in shape]
+        acc, operands, masks = self.define(f"tw.full({shape}, 0, tw.float32)", shape, "float32"), [], []
+        with self._loop() as k:
+            for at, size in zip(offsets, shape, strict=True):
+                rows, depth = at.most + self.random.randint(1, size), k.most + 32
+                view = self.tensor((rows, depth), kind) if self.chance(0.7) else f"{self.tensor((depth, rows), kind)}.T"
+                operands.append(f"{view}.load(({at}, {k}), ({size}, 32), unpadded=0)")
+                masks.append(f"(tw.arange({size}) + {at} < {view}.shape[0])")
+            self.write(f"{acc} = tw.dot({operands[0]}, {operands[1]}.T, {acc})")
+        self.write(f"{acc} = tw.where({masks[0]}[:, None] & {masks[1]}, {acc}, tw.full((), 0, tw.float32))")
+        return self.cast(acc, dtype)
 
     def _accumulate(self, acc, along):
         form = self.weighted({"chained": 8, "added": 1, "rescaled": 1})

@@ -113,7 +113,7 @@ class Tensor:
         in_tile, in_tensor = self._overlap(rows, offsets, tile.shape)
         self.array[in_tensor] = tile.to(self.dtype)[in_tile]
 
-    def load(self, offsets, shape, fill=0, once=False):
+    def load(self, offsets, shape, fill=0, once=False, unpadded=None):
         return self.gather(None, offsets, shape, fill)
 
     def store(self, offsets, tile):
