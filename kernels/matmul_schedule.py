@@ -21,7 +21,7 @@ _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
 _STREAMED_BYTES = 256 << 20
 _LEAST_STREAMED_ROW = 4096
 # The largest tiles that one warpgroup holds. Smaller ones fetch too much for each product.
-_PINGPONG_TILES = ((192, 128), (128, 192), (128, 160))
+_PINGPONG_TILES = ((192, 128), (128, 192))
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ from mlir.dialects import nvvm, scf
 
 from tilewright.core.targets import REGISTER_UNIT, WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
-from tilewright.dialect.types import int_type, is_tile
+from tilewright.dialect.types import int_type, is_tile, layout_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.integer import all_of, equal, less, truth, within
 from tilewright.pipelines.kernel import Kernel, Role
 from tilewright.pipelines.lowering.context import Lowering, lowers
 from tilewright.pipelines.lowering.synchronisation import drain_rings, sync_warp
 from tilewright.pipelines.rewrite import only_if
+
+_CROWDING_TILE = 192
 
 
 def is_solo(role: Role) -> bool:
@@ -30,7 +32,10 @@ def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     if groups < 2 or not in_front or kernel.whole.warps != warps + WARPGROUP_WARPS:
         return None
     at_launch = kernel.target.registers_for(kernel.whole.warps)
-    helper = 40 if groups == 2 else 32
+    # Helpers may spill a little with the fewest registers, so they get those only where a tile needs the rest.
+    tiles = (value for op in kernel.walk(tw.Wgmma) for value in op.results)
+    is_crowded = any(layout_of(tile).register_count >= _CROWDING_TILE for tile in tiles)
+    helper = 32 if groups > 2 else 24 if is_crowded else 40
     return (at_launch * (groups + 1) - helper) // groups // REGISTER_UNIT * REGISTER_UNIT, helper
 
 
