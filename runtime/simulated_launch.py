@@ -51,6 +51,7 @@ def _run(call: Call, simulation: Simulation) -> None:
         return
     reachable: list[NDArray[Any]] = []
     args: list[object] = []
+    names = [launch.arguments[parameter.argument].name for parameter in launch.parameters]
     for parameter in launch.parameters:
         argument = launch.arguments[parameter.argument]
         value: Any = call.values[parameter.argument]
@@ -67,10 +68,12 @@ def _run(call: Call, simulation: Simulation) -> None:
             args.append(np.int32(len(value)))
         elif parameter.kind == "table":
             reachable += [_exposed(member, argument) for member in value]
+            names += [f"{argument.name}[{position}]" for position in range(len(value))]
             args.append(np.array([[m.address, *m.shape, *passed_strides(m, argument)] for m in value], np.int64))
         else:
             assert parameter.recipe
             args.append(_tensor_map(parameter.recipe, value, argument, reachable))
+            names.append(argument.name)
     run_ptx(
         binary.ptx,
         grid=(x * launch.cluster, y, z),
@@ -82,6 +85,7 @@ def _run(call: Call, simulation: Simulation) -> None:
         strict=True,
         sms=simulation.sms,
         reachable=reachable,
+        names=names,
     )
 
 

@@ -38,6 +38,7 @@ def run_ptx(
     sms: int = 4,
     reachable: Iterable[Array | TensorMap] = (),
     patience: int = 3_000_000,
+    names: Sequence[str] = (),
 ) -> None:
     """Runs the one kernel in `ptx` on the CPU, and raises `HazardError` if it breaks a rule of the hardware.
 
@@ -51,6 +52,7 @@ def run_ptx(
         sms: how many SMs run blocks at once. One cluster always fits.
         reachable: further arrays and maps whose addresses the kernel finds in memory.
         patience: about how many instructions may run with no sign of progress before the kernel is called endless.
+        names: what messages call each of `args`, and then each of `reachable`.
     """
     if not isinstance(ptx, str):
         raise TypeError(f"ptx must be the text of a PTX module, not {type(ptx).__name__}")
@@ -60,7 +62,7 @@ def run_ptx(
     _check_launch(program, *shapes, shared_bytes)
     if sms < 1:
         raise ValueError(f"sms must be at least 1, not {sms}")
-    image = _Image(program, args, reachable)
+    image = _Image(program, args, reachable, names)
     sms = max(sms, math.prod(shapes[2]))
     memory = GlobalMemory(image.spans)
     machine = Machine(program, *shapes, shared_bytes, sms, strict, random.Random(seed), memory, image.symbols)
@@ -96,7 +98,10 @@ def _check_launch(program: Program, grid: Dim3, block: Dim3, cluster: Dim3, shar
 class _Image:
     """The global address space of one launch. It keeps alive the buffers that it allocates."""
 
-    def __init__(self, program: Program, args: Sequence[Any], reachable: Iterable[Array | TensorMap]) -> None:
+    def __init__(
+        self, program: Program, args: Sequence[Any], reachable: Iterable[Array | TensorMap], names: Sequence[str]
+    ) -> None:
+        given = iter(names)
         self.spans: list[Span] = []
         self.symbols: dict[str, int] = {}
         self._reachable = list(reachable)
@@ -105,12 +110,12 @@ class _Image:
         if len(args) != len(parameters):
             raise TypeError(f"{program.kernel.name} takes {len(parameters)} arguments, but got {len(args)}")
         for position, (parameter, value) in enumerate(zip(parameters, args, strict=True)):
-            data = self._encode(f"argument {position}", parameter, value)
+            data = self._encode(next(given, f"argument {position}"), parameter, value)
             if len(data) != parameter.size:
                 raise TypeError(f"argument {position} has {len(data)} bytes, but {parameter.name} has {parameter.size}")
             self._allocate(parameter)[:] = np.frombuffer(data, np.uint8)
         for position, item in enumerate(self._reachable):
-            self._expose(f"reachable array {position}", item)
+            self._expose(next(given, f"reachable array {position}"), item)
         for variable in program.layout.globals:
             self._allocate(variable)
         for variable in program.layout.globals:
