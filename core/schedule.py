@@ -24,8 +24,8 @@ class Options:
     work together, and `store_buffers` the slices of a store that can be on their way at once. A `dependent` kernel
     sets itself up while its predecessor on the stream finishes.
     A `persistent` grid has only as many blocks as run at once. With `pingpong`, two sets of `warps` take
-    tiles in turn. With `occupancy`, threads keep to so few registers
-    that this many blocks fit on an SM, even if that spills.
+    tiles in turn. With `occupancy`, threads keep to so few registers that this many blocks fit on an SM, even if
+    that spills.
     """
 
     warps: int | None = None

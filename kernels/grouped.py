@@ -8,31 +8,11 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import epilogues, grouped_schedule
 from tilewright.kernels.epilogues import Epilogue, Shape
-from tilewright.kernels.grouped_schedule import Schedule
-from tilewright.kernels.matmul import _operands, accumulator_dtype, product_dtype
+from tilewright.kernels.matmul import _operands, product_dtype
+from tilewright.kernels.matmul_kernels import accumulator_dtype, products
 
 # Extras are indexed as (group, row, column), whichever way the groups run.
 _ROW_AXIS = 1
-
-
-def tile_products(
-    left: tw.Tensor,
-    rights: Sequence[tw.Tensor],
-    corner: tuple[tw.Tile, tw.Tile],
-    depth: tw.Tile | int,
-    schedule: Schedule,
-    tf32: bool,
-) -> list[tw.Tile]:
-    """In a kernel: the tile at `corner` of `left @ right`, for each right operand."""
-    (m, n), (BM, BN, BK) = corner, schedule.tile
-    transposed, promote = schedule.transposed, schedule.promote
-    sums = [tw.zeros((BN, BM) if transposed else (BM, BN), accumulator_dtype(left.dtype)) for _ in rights]
-    for k in range(0, depth, BK):
-        x = left.load((m, k), (BM, BK), unpadded=0)
-        ys = [right.load((k, n), (BK, BN), unpadded=1) for right in rights]
-        pairs = zip([(y.T, x.T) if transposed else (x, y) for y in ys], sums, strict=True)
-        sums = [acc + tw.dot(*pair) if promote else tw.dot(*pair, acc, tf32=tf32) for pair, acc in pairs]
-    return [acc.T if transposed else acc for acc in sums]
 
 
 @tw.jit
@@ -49,10 +29,10 @@ def grouped_rows_kernel(
 ) -> None:
     # The rows after the last end are one more group, with no depth.
     groups = tw.segments(ends, a.shape[0], rest=True)
-    for g, m, n in tw.tiles(lambda g: (g.size, out[0].shape[1]), schedule.tile[:2], groups=groups):
+    for g, m, n in tw.tiles(lambda g: (g.size, out[0].shape[1]), schedule.tile, groups=groups):
         rows, is_listed = slice(g.start, g.stop), g.number < ends.shape[0]
         rights, depth = [each[g.number] for each in b], a.shape[1] if is_listed else 0
-        sums = tile_products(a[rows], rights, (m, n), depth, schedule, tf32)
+        sums = products(a[rows], rights, (m, n), (0, depth), schedule, tf32)
         own = [_rows_of(each, axes, rows) for each, axes in zip(extra, extra_axes, strict=True)]
         results = epilogues.apply_epilogue(epilogue, sums, own, extra_axes, (g.number, m, n))
         for output, result in zip(out, results, strict=True):
@@ -75,9 +55,9 @@ def grouped_depth_kernel(
     schedule: tw.constexpr,
     tf32: tw.constexpr,
 ) -> None:
-    for g, m, n in tw.tiles(lambda g: out[0].shape[1:], schedule.tile[:2], groups=tw.segments(ends, a.shape[1])):
+    for g, m, n in tw.tiles(lambda g: out[0].shape[1:], schedule.tile, groups=tw.segments(ends, a.shape[1])):
         rights = [each[g.start : g.stop] for each in b]
-        sums = tile_products(a[:, g.start : g.stop], rights, (m, n), g.size, schedule, tf32)
+        sums = products(a[:, g.start : g.stop], rights, (m, n), (0, g.size), schedule, tf32)
         results = epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, (g.number, m, n))
         for output, result in zip(out, results, strict=True):
             output[g.number].store((m, n), result)
@@ -121,7 +101,7 @@ def grouped_matmul(
 
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
     schedule = grouped_schedule.choose(*whole, along_rows, left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
-    (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(cluster=schedule.cluster, dependent=True)(
+    (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(**schedule.options)(
         left,
         tuple(rights.values()),
         cuts,

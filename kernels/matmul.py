@@ -9,8 +9,12 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import epilogues, matmul_schedule
 from tilewright.kernels.epilogues import Epilogue, Shape
-from tilewright.kernels.matmul_kernels import accumulator_dtype as accumulator_dtype
-from tilewright.kernels.matmul_kernels import matmul_kernel, partial_products_kernel, sum_partials_kernel
+from tilewright.kernels.matmul_kernels import (
+    accumulator_dtype,
+    matmul_kernel,
+    partial_products_kernel,
+    sum_partials_kernel,
+)
 
 
 def product_dtype(dtype: tw.DType) -> tw.DType:

@@ -19,15 +19,14 @@ def accumulator_dtype(dtype: tw.DType) -> tw.DType:
 def products(
     left: tw.Tensor,
     rights: Sequence[tw.Tensor],
-    m: Any,
-    n: Any,
-    start: Any,
-    stop: Any,
-    once: Any,
+    corner: tuple[Any, Any],
+    span: tuple[Any, Any],
     schedule: Schedule,
     tf32: bool,
+    once: tuple[Any, Any] = (False, False),
 ) -> list[tw.Tile]:
-    """The tile at (m, n) of each `left[:, start:stop] @ right[start:stop]`."""
+    """In a kernel: the tile at `corner` of `left @ right` over a `span` of K, for each right operand."""
+    (m, n), (start, stop) = corner, span
     rows, columns, depth = schedule.rows, schedule.columns, schedule.depth
     sums = [
         tw.zeros((columns, rows) if schedule.swapped else (rows, columns), accumulator_dtype(left.dtype))
@@ -67,9 +66,9 @@ def matmul_kernel(
     schedule: tw.constexpr,
     tf32: tw.constexpr,
 ) -> None:
-    for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + (schedule.rows, schedule.columns)):
+    for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + schedule.tile):
         left, rights = _matrices(a, b, batch, batch_axes)
-        sums = products(left, rights, m, n, 0, left.shape[1], once, schedule, tf32)
+        sums = products(left, rights, (m, n), (0, left.shape[1]), schedule, tf32, once)
         _finish(sums, (*batch, m, n), extra, extra_axes, out, epilogue)
 
 
@@ -85,12 +84,11 @@ def partial_products_kernel(
 ) -> None:
     """Axis 0 of each of `partials` divides K."""
     shape = partials[0].shape
-    for split, *batch, m, n in tw.tiles(shape, (1,) * (len(shape) - 2) + (schedule.rows, schedule.columns)):
+    for split, *batch, m, n in tw.tiles(shape, (1,) * (len(shape) - 2) + schedule.tile):
         left, rights = _matrices(a, b, batch, batch_axes)
         share = tw.cdiv(tw.cdiv(left.shape[1], schedule.depth), shape[0]) * schedule.depth
-        sums = products(
-            left, rights, m, n, split * share, min(split * share + share, left.shape[1]), once, schedule, tf32
-        )
+        span = split * share, min(split * share + share, left.shape[1])
+        sums = products(left, rights, (m, n), span, schedule, tf32, once)
         for partial, result in zip(partials, sums, strict=True):
             partial[(split, *batch)].store((m, n), result)
 

@@ -43,8 +43,22 @@ class Schedule:
     pingpong: bool = False
 
     @property
+    def tile(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
     def options(self) -> dict[str, int]:
         return {"cluster": self.cluster, "pingpong": self.pingpong, "dependent": True}
+
+
+def uses_tensor_cores(dtype: tw.DType, tf32: bool, device: tw.Device) -> bool:
+    has_int8_mma = dtype == tw.int8 and device.target != "sm_103a"
+    return has_int8_mma or (dtype.is_float and dtype.bits <= 16) or (dtype == tw.float32 and tf32)
+
+
+def promotes(dtype: tw.DType, device: tw.Device) -> bool:
+    """Hopper's fp8 tensor cores keep only about 14 bits of a running sum."""
+    return dtype.is_float and dtype.bits == 8 and not device.has_tmem
 
 
 def plan(
@@ -59,11 +73,9 @@ def plan(
     reads_tiles: bool = False,
 ) -> tuple[Schedule, int]:
     """A schedule, and into how many parts it divides K. `reads_tiles` says that the epilogue loads whole tiles."""
-    has_int8_mma = dtype == tw.int8 and device.target != "sm_103a"
-    if not (has_int8_mma or (dtype.is_float and dtype.bits <= 16) or (dtype == tw.float32 and tf32)):
+    if not uses_tensor_cores(dtype, tf32, device):
         return _without_tensor_cores(batches, m, n, accumulators * (2 if dtype.bits == 64 else 1), device.sms), 1
-    # Hopper's fp8 tensor cores keep only about 14 bits of a running sum.
-    promote = dtype.is_float and dtype.bits == 8 and not device.has_tmem
+    promote = promotes(dtype, device)
     problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
     # Ping-pong takes no epilogue inputs by TMA.
     alternates = accumulators == 1 and not (promote or device.has_tmem or reads_tiles)

@@ -6,8 +6,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.kernels import grouped_schedule, ragged_nested
-from tilewright.kernels.grouped import grouped_matmul, tile_products
+from tilewright.kernels.grouped import grouped_matmul
 from tilewright.kernels.matmul import product_dtype
+from tilewright.kernels.matmul_kernels import products
 from tilewright.kernels.ragged_nested import Parts, Table, is_nested, ragged_axis
 
 
@@ -15,9 +16,9 @@ from tilewright.kernels.ragged_nested import Parts, Table, is_nested, ragged_axi
 def ragged_matmul_kernel(
     lefts: Any, rights: Any, out: Any, groups: tw.Tile, schedule: tw.constexpr, tf32: tw.constexpr
 ) -> None:
-    for g, m, n in tw.tiles(lambda g: out[g].shape, schedule.tile[:2], groups=groups):
+    for g, m, n in tw.tiles(lambda g: out[g].shape, schedule.tile, groups=groups):
         left = lefts[g]
-        (product,) = tile_products(left, [rights[g]], (m, n), left.shape[1], schedule, tf32)
+        (product,) = products(left, [rights[g]], (m, n), (0, left.shape[1]), schedule, tf32)
         out[g].store((m, n), product)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.kernels import grouped_matmul, grouped_schedule
-from tilewright.kernels.grouped_schedule import Schedule
+from tilewright.kernels.matmul_schedule import Schedule
 
 _seeds = itertools.count()
 # For behaviour that the host decides, one target is enough.
@@ -89,7 +89,7 @@ def test_byte_operands(device, dtype, result):
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_cluster_stays_in_step_across_groups_with_odd_tile_counts(device, monkeypatch, transposed):
-    schedule = Schedule((128, 128, 64), transposed=transposed, cluster=2)
+    schedule = Schedule(128, 128, 64, swapped=transposed, cluster=2)
     monkeypatch.setattr(grouped_schedule, "choose", lambda *_: schedule)
     assert_right(whole(290, 64), whole(3, 264, 64).mT, [5, 5, 270])
     assert "blocks work in pairs" in device.launches[0].explain()
