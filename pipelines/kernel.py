@@ -118,6 +118,11 @@ class Kernel:
         return self.decision("warps", self.options.warps or WARPGROUP_WARPS)
 
     @property
+    def compute_roles(self) -> int:
+        """How many roles of that many warps the block may come to have."""
+        return 2 if self.options.pingpong else 1
+
+    @property
     def cluster(self) -> int:
         return self.decision("cluster", 1)
 

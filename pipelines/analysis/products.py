@@ -46,7 +46,7 @@ def accumulator_layout(op: tw.Wgmma, warps: int) -> Layout:
 def instruction_columns(target: Target, columns: int, unit: int, warps: int = 0) -> int:
     """The widest instruction that divides a number of columns evenly.
 
-    A wgmma of a role with `warps` must fit the registers that threads have at launch, whatever they get later.
+    Given a block's compute `warps`, a wgmma must fit the registers that threads have at launch, not those gained later.
     """
     at_launch = target.registers_for(min(warps + WARPGROUP_WARPS, target.block_warps))
     widest = min(columns, target.mma_columns, 2 * (at_launch - _REGISTERS_BESIDE_WGMMA))

@@ -33,9 +33,8 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
     layout, depth, step = layout_of(op.tile), shape_of(op.a)[1], MMA_DEPTH_BYTES // itemsize_of(op.a)
     down, across = warpgroup_grid(shape_of(op.tile)[0], lowering.role.warps)
     group, columns = lowering.warp // WARPGROUP_WARPS, layout.reach(1) // across
-    width = instruction_columns(
-        lowering.target, columns, column_unit(op.b, memory_of(op.b).layout.dense), lowering.role.warps
-    )
+    unit, warps = column_unit(op.b, memory_of(op.b).layout.dense), lowering.role.warps * lowering.kernel.compute_roles
+    width = instruction_columns(lowering.target, columns, unit, warps)
     b = Operand(lowering, op.b, 0, group // down * columns if across > 1 else 0)
     a = None if is_tile(op.a) else Operand(lowering, op.a, 1, group % down * WGMMA_ROWS)
     # The empty assembly pins each register above the fence. LLVM would otherwise be free to compute it below.

@@ -39,9 +39,8 @@ def _lower_to_wgmma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> No
     b_dense = dense_axis(kernel, dot.b, depth_axis=0)
     unit = column_unit(dot.b, b_dense)
     layout = wgmma_accumulator(shape, kernel.warps, unit)
-    width = instruction_columns(
-        kernel.target, layout.reach(1) // warpgroup_grid(shape[0], kernel.warps)[1], unit, kernel.warps
-    )
+    columns = layout.reach(1) // warpgroup_grid(shape[0], kernel.warps)[1]
+    width = instruction_columns(kernel.target, columns, unit, kernel.warps * kernel.compute_roles)
     b = operands.buffer(dot.b, (depth, layout.reach(1)), b_dense, width if b_dense else depth, dot)
     a = dot.a
     # Gathered rows pass through registers anyway, and there they need no fence before each product.

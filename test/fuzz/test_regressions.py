@@ -119,6 +119,16 @@ def test_a_layout_change_goes_in_pieces_when_shared_memory_is_short(device, move
     assert "a piece at a time" in str(device.launches[0].explain())
 
 
+def test_a_wgmma_fits_the_registers_of_two_compute_roles():
+    @tw.jit(warps=8, pingpong=True)
+    def wide(a, b, out):
+        for m, n in tw.tiles(out.shape, (128, 144)):
+            out.store((m, n), tw.dot(a.load((m, 0), (128, 32)), b.load((n, 0), (144, 32)).T))
+
+    compiled = wide.compile(*[tw.spec(tw.float16, 2)] * 3, target="sm_90a")
+    assert "compute_odd" in compiled.mlir("placed") and "m64n72k16" in compiled.ptx
+
+
 def test_the_hazards_of_a_deep_nest_are_found_in_few_rounds(monkeypatch):
     from tilewright.pipelines.analysis.hazards import Hazards
 
