@@ -106,7 +106,7 @@ def write_plot(folder: Path, results: Sequence[Result]) -> None:
     axes.set_xlim(0, 1.12 * max(1, *ratios))
     axes.set_ylim(len(results) - 0.4, -0.6)
     axes.set_xlabel("fastest peer's time / Tilewright's")
-    axes.set_title(f"{results[0]['suite']} on {results[0]['card']}\n{verdict(results)}", fontsize=9)
+    plot.suptitle(f"{results[0]['suite']} on {results[0]['card']}\n{verdict(results)}", fontsize=9)
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
     plot.savefig(folder / f"{results[0]['suite']}.png", dpi=110)

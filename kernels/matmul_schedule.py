@@ -77,9 +77,7 @@ def plan(
         return _without_tensor_cores(batches, m, n, accumulators * (2 if dtype.bits == 64 else 1), device.sms), 1
     promote = promotes(dtype, device)
     problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
-    # Ping-pong takes no epilogue inputs by TMA.
-    alternates = accumulators == 1 and not (promote or device.has_tmem or reads_tiles)
-    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, alternates)
+    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, reads_tiles)
     times, splits = matmul_model.estimate(problem, np.array([m]), tiles)
     best = int(times[0].argmin())
     return schedules[best], int(splits[0, best])
@@ -104,10 +102,10 @@ def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> 
 
 @functools.lru_cache(maxsize=1024)
 def _menu(
-    problem: Problem, itemsize: int, promote: bool, has_tmem: bool, alternates: bool
+    problem: Problem, itemsize: int, promote: bool, has_tmem: bool, reads_tiles: bool
 ) -> tuple[list[Schedule], Tiles]:
     """The few schedules that between them come closest to the best at every M."""
-    candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem, alternates)
+    candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem, reads_tiles)
     times, _ = matmul_model.estimate(problem, _HEIGHTS, tiles)
     regrets = times / times.min(axis=1, keepdims=True) - 1
     # One bad M counts for more than many slightly slow ones.
@@ -125,16 +123,18 @@ def _menu(
 
 @functools.cache
 def _candidates(
-    accumulators: int, itemsize: int, promote: bool, has_tmem: bool, alternates: bool
+    accumulators: int, itemsize: int, promote: bool, has_tmem: bool, reads_tiles: bool
 ) -> tuple[list[Schedule], Tiles]:
     # Promotion holds each accumulator twice. Blackwell wants two copies of it in 512 columns of 128 lanes.
-    most = 128 * 256 if has_tmem else 128 * 208 if promote else _MOST_ACCUMULATED
+    # An epilogue that loads tiles needs registers for them, and wide tiles in whole slices of 64 columns.
+    most = 128 * 208 if promote else 128 * 256 if has_tmem or reads_tiles else _MOST_ACCUMULATED
     shapes = [
         (tall, wide)
         for tall, widest in _WIDEST.items()
         for wide in range(16, widest + 1, 16)
         if tall * wide * accumulators <= most and not (tall > 128 and (has_tmem or promote))
         if wide * accumulators <= (208 if promote else widest)
+        if not (reads_tiles and wide > 128 and wide % 64)
     ] or [(FRAGMENT_ROWS, 16)]
     tiles = [(tall, wide, False) for tall, wide in shapes] + [(wide, tall, True) for tall, wide in shapes]
     # A short matrix is bound by memory, so it matters only that its tiles share N out evenly.
@@ -147,7 +147,9 @@ def _candidates(
         schedules.append(Schedule(rows, columns, steps * STEP_BYTES // itemsize, swapped, promote, cluster=cluster))
     splittable = [s for s in schedules if s.rows in (64, 128) and s.columns in (64, 128, 256) and not s.swapped]
     schedules += [replace(schedule, split=True, cluster=1) for schedule in splittable]
-    schedules += [Schedule(*tile, STEP_BYTES // itemsize, pingpong=True) for tile in _PINGPONG_TILES if alternates]
+    # Ping-pong takes no epilogue inputs by TMA.
+    if accumulators == 1 and not (promote or has_tmem or reads_tiles):
+        schedules += [Schedule(*tile, STEP_BYTES // itemsize, pingpong=True) for tile in _PINGPONG_TILES]
     return schedules, _as_tiles(schedules, itemsize)
 
 
