@@ -18,13 +18,10 @@ class Target:
     has_int8_mma: bool = True
     shared_bytes: int = 232_448
     sm_shared_bytes: int = 233_472
-    reserved_shared_bytes: int = 1024
     sm_registers: int = 65_536
     thread_registers: int = 255
     block_warps: int = 32
-    sm_warps: int = 64
     cluster_blocks: int = 8
-    tmem_lanes: int = 128
     tmem_columns: int = 512
     tmem_least_columns: int = 32
     mma_columns: int = 256

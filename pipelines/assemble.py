@@ -50,6 +50,10 @@ def _in_octal(escape: re.Match[str]) -> str:
     return "\\042" if escape[0] == '\\"' else escape[0]
 
 
+class Rejected(CompileError):
+    """ptxas does not accept the PTX."""
+
+
 @dataclass(frozen=True)
 class Assembled:
     """`warnings` are what ptxas said about lost performance, such as serialised wgmmas."""
@@ -78,7 +82,3 @@ def to_cubin(ptx: str, target: Target) -> Assembled:
         spill_bytes=sum(map(int, re.findall(r"(\d+) bytes spill stores", ran.stderr))),
         warnings=tuple(re.findall(r"Potential Performance Loss: (.*)", ran.stderr)),
     )
-
-
-class Rejected(CompileError):
-    """ptxas does not accept the PTX."""

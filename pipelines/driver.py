@@ -12,7 +12,7 @@ from tilewright.core.errors import CompileError, InternalError, Note
 from tilewright.core.targets import Target, as_target
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
-from tilewright.dialect.locations import error_at
+from tilewright.dialect.locations import span_of
 from tilewright.dialect.module import reused_context, stage_of, to_text
 from tilewright.pipelines import assemble, manager
 from tilewright.pipelines.kernel import kernels_of, target_of
@@ -40,7 +40,7 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
             )
         if len(kernels := kernels_of(module)) != 1:
             raise CompileError(f"{source_name} must hold one kernel, and it holds {len(kernels)}")
-        inline_ptx = [error_at(op, "") for op in kernels[0].walk(tw.InlinePtx)]
+        inline_ptx = [span_of(op.location) for op in kernels[0].walk(tw.InlinePtx)]
         manager.lower(module, Stage.PLACED)
         manager.run(module, ["verify-async"])
         (kernel,) = kernels_of(module)
@@ -54,7 +54,7 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
         except assemble.Rejected as error:
             if not inline_ptx:
                 raise RuntimeError(error.message) from None
-            raise CompileError(error.message, inline_ptx[0].span, help="check the text of each inline_ptx") from None
+            raise CompileError(error.message, inline_ptx[0], help="check the text of each inline_ptx") from None
     remarks = (*report.remarks, *(Note(f"ptxas: {warning}") for warning in assembled.warnings))
     report = dataclasses.replace(
         report, remarks=remarks, registers=assembled.registers, spill_bytes=assembled.spill_bytes

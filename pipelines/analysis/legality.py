@@ -134,17 +134,13 @@ def _tma_problem(kernel: Kernel, op: tw.TmaCopy) -> str | None:
         return f"TMA needs its buffer at a multiple of {LINE_BYTES} bytes"
     if stores and op.band and op.box[0] % (op.band * kernel.role_around(op).warps):
         return "every warp must have the same number of bands"
-    if stores:
-        return (
-            None
-            if not op.add or str(element_of(op.buffer)) in tma.ADDABLE
-            else f"TMA cannot add {element_of(op.buffer)}"
-        )
-    halves = tma.box_for(kernel.target, op.box, layout, parts=2) is not None
-    can_multicast = halves and op.buffer.owner.source.owner.ring.owner.paired
-    return (
-        "a multicast needs a paired ring, and a tile that can be halved" if op.multicast and not can_multicast else None
-    )
+    if stores and op.add and str(element_of(op.buffer)) not in tma.ADDABLE:
+        return f"TMA cannot add {element_of(op.buffer)}"
+    if not stores and op.multicast:
+        is_paired = op.buffer.owner.source.owner.ring.owner.paired
+        if not is_paired or tma.box_for(kernel.target, op.box, layout, parts=2) is None:
+            return "a multicast needs a paired ring, and a tile that can be halved"
+    return None
 
 
 def _product_problem(kernel: Kernel, op: tw.Product, role: Role) -> str | None:
@@ -161,9 +157,8 @@ def _product_problem(kernel: Kernel, op: tw.Product, role: Role) -> str | None:
         rows, columns = wanted.reach(0), wanted.reach(1)
         if layout_of(op.acc) != wanted or role.first_warp % WARPGROUP_WARPS:
             return f'a wgmma needs whole warpgroups, and an accumulator in the layout "{wanted}"'
-        if is_tile(op.a) and layout_of(op.a) != (
-            fragments := wgmma_operand(shape_of(op.a), role.warps, itemsize_of(op.a))
-        ):
+        fragments = wgmma_operand(shape_of(op.a), role.warps, itemsize_of(op.a))
+        if is_tile(op.a) and layout_of(op.a) != fragments:
             return f'a left operand in registers needs the layout "{fragments}"'
     else:
         cells = memory_of(op.acc).cells

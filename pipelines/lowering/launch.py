@@ -1,11 +1,10 @@
 """Derives a kernel's launch description."""
 
 import dataclasses
-from collections.abc import Iterable
 
 from mlir import ir
 
-from tilewright.core.launch import HostExpression, Launch, Parameter
+from tilewright.core.launch import HostExpression, Launch
 from tilewright.core.targets import WARP_SIZE
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import error_at
@@ -59,10 +58,6 @@ def describe(kernel: Kernel) -> Launch:
         work=work,
         dependent=bool(kernel.options.dependent),
     )
-
-
-def with_parameters(launch: Launch, parameters: Iterable[Parameter]) -> Launch:
-    return dataclasses.replace(launch, parameters=tuple(parameters))
 
 
 def _most_columns(kernel: Kernel) -> int:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from mlir import ir
 from mlir.dialects import func, gpu, llvm, nvvm
 from mlir.passmanager import PassManager
@@ -21,7 +23,7 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
     wgmma,
 )
 from tilewright.pipelines.lowering.context import ARENA_SYMBOL, SHARED, Lowering
-from tilewright.pipelines.lowering.launch import describe, with_parameters
+from tilewright.pipelines.lowering.launch import describe
 from tilewright.pipelines.lowering.roles import register_shares
 from tilewright.pipelines.rewrite import at_start, before
 
@@ -50,7 +52,7 @@ def lower_to_nvvm(kernel: Kernel) -> None:
         for _ in arguments:
             kernel.body.erase_argument(0)
         with ir.InsertionPoint(kernel.function):
-            container = _package(kernel, with_parameters(launch, lowering.parameters), moves_registers)
+            container = _package(kernel, replace(launch, parameters=tuple(lowering.parameters)), moves_registers)
     kernel.function.erase()
     PassManager.parse("gpu.module(reconcile-unrealized-casts,canonicalize,cse)").run(container.operation)
     kernel.module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()

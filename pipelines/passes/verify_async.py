@@ -20,8 +20,9 @@ def verify_async(kernel: Kernel) -> None:
     """Refuses a placed kernel unless it can prove that its on-chip memory is used safely. It changes nothing.
 
     Regions and slots must be taken and given back once on every path, live buffers must not overlap, and every wait,
-    fence and barrier must be there. Whether the two ends of a ring take the same number of turns, and the order of
-    different roles' accesses to global memory, are left to the simulator.
+    fence and barrier must be there. Whether the ends of a ring take the same number of turns, whether consumers that
+    skip slots keep to their turns, and the order of different roles' accesses to global memory are left to the
+    simulator.
     """
     with kernel.unchanging():
         _verify(kernel)
