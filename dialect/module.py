@@ -126,12 +126,14 @@ def arguments_of(kernel: func.FuncOp) -> list[Argument]:
         given = {entry.name: getattr(entry.attr, "value", True) for entry in attributes[position]} if attributes else {}
         space = space_of(value)
         fitting = [dtype for dtype in DTYPES.values() if dtype.mlir == str(element_of(value))]
-        dtype = next(
-            (d for d in fitting if d.name == given.get("tw.dtype", d.name if d.kind != "bool" else None)), None
-        )
+        if "tw.dtype" in given:
+            dtype = next((d for d in fitting if d.name == given["tw.dtype"]), None)
+        else:
+            dtype = next((d for d in fitting if d.kind != "bool"), None)
         if dtype is None or not (space in ("global", "list") or is_scalar(value)):
             raise error_at(kernel, f"argument {position} must be a tensor, a list or a scalar of a supported dtype")
-        rank, dense, same_as = memory_of(value).rank if space else 0, given.get("tw.dense"), given.get("tw.same_as")
+        rank = memory_of(value).rank if space else 0
+        dense, same_as = given.get("tw.dense"), given.get("tw.same_as")
         if dense not in (None, *range(rank)) or ("tw.aligned" in given and dense is None):
             raise error_at(kernel, f"argument {position}: tw.dense must be an axis, and tw.aligned needs it")
         if same_as not in (None, *range(position)):

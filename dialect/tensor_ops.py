@@ -168,10 +168,8 @@ class Access(Op):
 
     @rule("the tile must have the memory's element type and rank, with one offset for each axis")
     def tile_matches_memory(self) -> bool:
-        rank = memory_of(self.memory).rank
-        return element_of(self.tile) == element_of(self.memory) and len(shape_of(self.tile)) == rank == len(
-            self.offsets
-        )
+        same_rank = len(shape_of(self.tile)) == memory_of(self.memory).rank == len(self.offsets)
+        return same_rank and element_of(self.tile) == element_of(self.memory)
 
 
 class Load(Access, name="load"):

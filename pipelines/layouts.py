@@ -17,7 +17,8 @@ MMA_DEPTH_BYTES = 32
 _LEAST_SPREAD = 4096
 
 
-def _power_of_two_above(number: int) -> int:
+def power_of_two_above(number: int) -> int:
+    """The least power of two that is no smaller than a positive number."""
     return 1 << (number - 1).bit_length()
 
 
@@ -49,7 +50,7 @@ def coalesced(shape: Sequence[int], dense: int, vector: int, warps: int, blocks:
 
     lanes, free = [], WARP_SIZE
     for position, axis in enumerate(outward):
-        size, even = min(free, _power_of_two_above(deal.left[axis])), math.gcd(free, deal.left[axis])
+        size, even = min(free, power_of_two_above(deal.left[axis])), math.gcd(free, deal.left[axis])
         if even >= 4 and math.prod(deal.left[other] for other in outward[position + 1 :]) >= free // even:
             size = even
         lanes.append(deal.take(size, axis))
@@ -71,13 +72,13 @@ def coalesced(shape: Sequence[int], dense: int, vector: int, warps: int, blocks:
 
 def is_coalesced(layout: Layout, shape: Sequence[int], dense: int, itemsize: int) -> bool:
     """Whether the lanes of a warp, with the runs that they hold, cover whole lines along the dense axis."""
-    run = layout.contiguous(dense)
-    if run * itemsize > 4 * VECTOR_BYTES and run < shape[dense]:
+    thread_run, row_bytes = layout.contiguous(dense), shape[dense] * itemsize
+    if thread_run * itemsize > 4 * VECTOR_BYTES and thread_run < shape[dense]:
         return False
-    run *= next((digit.size for digit in layout.lanes if (digit.axis, digit.stride) == (dense, run)), 1)
-    return run > layout.contiguous(dense) * (shape[dense] * itemsize > SECTOR_BYTES) and (
-        run * itemsize >= min(LINE_BYTES // 2, shape[dense] * itemsize)
-    )
+    lanes = next((digit.size for digit in layout.lanes if (digit.axis, digit.stride) == (dense, thread_run)), 1)
+    if lanes == 1 and row_bytes > SECTOR_BYTES:
+        return False
+    return lanes * thread_run * itemsize >= min(LINE_BYTES // 2, row_bytes)
 
 
 def warp_band(layout: Layout) -> int | None:
@@ -137,7 +138,7 @@ def tmem_rows(cells: TmemLayout, shape: Sequence[int], warps: int) -> Layout:
     divides = cells.quarters == WARPGROUP_WARPS and width % (cells.packing * halves * groups) == 0
     sharers = halves * (groups if divides else 1)
     # A turn is short enough that 64 columns, the usual slice of an epilogue, involve every thread.
-    turn = math.gcd(width // sharers, max(64 // _power_of_two_above(sharers), 4))
+    turn = math.gcd(width // sharers, max(64 // power_of_two_above(sharers), 4))
     run, half = deal.take(turn, last), deal.take(halves, last)
     group = deal.take(groups, last) if divides else Digit(groups)
     rest = [deal.take(deal.left[axis], axis) for axis in reversed(range(len(shape)))]

@@ -70,6 +70,12 @@ def _unobserved(name: str, module: ir.Module) -> contextlib.AbstractContextManag
     return contextlib.nullcontext()
 
 
+def notes_of(diagnostic: ir.Diagnostic | ir.DiagnosticInfo) -> list[Note]:
+    """The notes of one of MLIR's diagnostics, less the one that only prints the op."""
+    notes = [Note(note.message, span_of(note.location)) for note in diagnostic.notes]
+    return [note for note in notes if not note.text.startswith("see current operation")]
+
+
 @contextlib.contextmanager
 def mlir_errors() -> Iterator[None]:
     """Turns MLIR's diagnostics into a CompileError."""
@@ -79,9 +85,7 @@ def mlir_errors() -> Iterator[None]:
         first = next(iter(error.error_diagnostics), None)
         if first is None:
             raise CompileError(str(error)) from None
-        notes = [Note(note.message, span_of(note.location)) for note in first.notes]
-        notes = [note for note in notes if not note.text.startswith("see current operation")]
-        raise CompileError(first.message, span_of(first.location), notes=notes) from None
+        raise CompileError(first.message, span_of(first.location), notes=notes_of(first)) from None
 
 
 def parse(text: str, source_name: str = "-", context: ir.Context | None = None) -> ir.Module:
@@ -128,8 +132,10 @@ def lower(module: ir.Module, stage: Stage, observer: Observer = _unobserved) -> 
     A schedule that needs too much on-chip memory is tried again, each time more frugally.
     """
     with module.context, ir.Location.unknown():
-        if (current := stage_of(module.operation)) is None:
-            set_stage(module.operation, current := Stage.TILE)
+        current = stage_of(module.operation)
+        if current is None:
+            current = Stage.TILE
+            set_stage(module.operation, current)
             rules.verify(module)
         if stage < current:
             raise error_at(module.operation, f"this module is at the {current} stage, which is past {stage}")

@@ -14,17 +14,11 @@ from tilewright.dialect.types import (
     shared_type,
     space_of,
 )
-from tilewright.pipelines.analysis.moves import long_axes, only_unit_axes_differ
+from tilewright.pipelines.analysis.moves import is_unit_reshape, long_axes
 from tilewright.pipelines.analysis.products import may_be_transposed
 from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.rewrite import after, after_definition, is_elementwise, store_whole
-
-
-def _is_relabelling(op: object) -> bool:
-    if isinstance(op, tw.Reshape):
-        return only_unit_axes_differ(shape_of(op.source), shape_of(op.tile))
-    return isinstance(op, tw.Permute)
 
 
 def _traced(tile: ir.Value, through_arithmetic: bool) -> tuple[ir.OpView, list[int]] | None:
@@ -36,7 +30,7 @@ def _traced(tile: ir.Value, through_arithmetic: bool) -> tuple[ir.OpView, list[i
             return (op, axes) if space_of(op.memory) == "global" else None
         if isinstance(op, tw.Permute):
             axes, tile = [op.order[axis] for axis in axes], op.source
-        elif _is_relabelling(op) and all(shape_of(tile)[axis] > 1 for axis in axes):
+        elif is_unit_reshape(op) and all(shape_of(tile)[axis] > 1 for axis in axes):
             before = dict(zip(long_axes(shape_of(tile)), long_axes(shape_of(op.source)), strict=True))
             axes, tile = [before[axis] for axis in axes], op.source
         elif through_arithmetic and not isinstance(op, ir.Block) and is_elementwise(op) and op.operands:

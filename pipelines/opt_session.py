@@ -151,8 +151,7 @@ class Session:
     def _keep_warning(self, diagnostic: ir.Diagnostic) -> bool:
         if diagnostic.severity == ir.DiagnosticSeverity.ERROR:
             return False
-        notes = [Note(note.message, span_of(note.location)) for note in diagnostic.notes]
-        notes = [note for note in notes if not note.text.startswith("see current operation")]
+        notes = manager.notes_of(diagnostic)
         severity = diagnostic.severity.name.lower()
         self._diagnostics.append(Diagnostic(severity, diagnostic.message, span_of(diagnostic.location), notes))
         return True

@@ -5,7 +5,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import span_of
 from tilewright.dialect.types import memory_of
 from tilewright.pipelines.analysis.accesses import place_of
-from tilewright.pipelines.analysis.buffers import buffer_name, rings_of
+from tilewright.pipelines.analysis.buffers import buffer_name, copies_of, rings_of
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.lowering.roles import is_solo, register_shares
@@ -35,7 +35,7 @@ def report_on(kernel: Kernel) -> Report:
 def _buffers(kernel: Kernel) -> list[PlacedBuffer]:
     liveness, regions, found = Liveness(kernel), [op.region for op in kernel.walk(tw.NewRegion)], []
     for op in kernel.walk((tw.Alloc, tw.Carve)):
-        memory, place, stages = memory_of(op.buffer), place_of(op), op.ring.owner.stages if op.ring else 1
+        memory, place, stages = memory_of(op.buffer), place_of(op), copies_of(op)
         size, lifetime = place.stop - place.start, liveness[op]
         for stage in range(stages):
             offset = place.start + stage * (op.stride or 0 if isinstance(op, tw.Alloc) else size)

@@ -130,6 +130,11 @@ def block_of(op: ir.OpView) -> ir.Block:
     return op.operation.block
 
 
+def block_arguments(op: ir.OpView) -> list[ir.Value]:
+    """The arguments of the blocks directly inside an op."""
+    return [argument for region in op.regions for block in region for argument in block.arguments]
+
+
 def statement_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
     """The op of a block that is, or contains, an op."""
     return next((around for around in (op, *ancestors(op)) if block_of(around) == block), None)

@@ -10,7 +10,7 @@ from tilewright.dialect.declare import Agent
 from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.buffers import Declaration, buffer_effects, declarations, slot_of
-from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, may_follow
+from tilewright.pipelines.analysis.views import GlobalAccesses, are_apart, is_global_access, may_follow
 from tilewright.pipelines.layouts import warp_band
 from tilewright.pipelines.rewrite import constant_of
 
@@ -126,7 +126,7 @@ def _same_buffer(first: ir.OpView, second: ir.OpView) -> bool:
 
 def _apart(first: tw.Access, second: tw.Access) -> bool:
     spans = zip(_spans(first), _spans(second), strict=True)
-    return any(a and b and (a.stop <= b.start or b.stop <= a.start) for a, b in spans)
+    return any(a and b and are_apart(a, b) for a, b in spans)
 
 
 def _spans(op: tw.Access) -> list[range | None]:

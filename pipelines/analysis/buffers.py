@@ -39,6 +39,11 @@ def buffer_effects(op: ir.OpView) -> list[tuple[ir.Value, Effect]]:
     return [(value, effect) for value, effect in effects if space_of(value) in ("shared", "tmem")]
 
 
+def copies_of(declaration: Declaration) -> int:
+    """A ring's buffer has one copy for each stage."""
+    return int(declaration.ring.owner.stages) if declaration.ring else 1
+
+
 def buffer_name(declaration: ir.OpView) -> str:
     return name_of(declaration.location) or "buffer"
 

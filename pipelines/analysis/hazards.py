@@ -77,8 +77,10 @@ class Hazards:
                 state = frozenset().union(*ends)
             elif is_loop(op):
                 state = self._through_loop(self._loops[op], state)
-            elif role_of(op) and op == (roles := [role.block.owner for role in self._kernel.roles])[0]:
-                state = self._through_roles(roles, state)
+            elif role_of(op):
+                roles = [role.block.owner for role in self._kernel.roles]
+                if op == roles[0]:
+                    state = self._through_roles(roles, state)
         return state
 
     def _through_roles(self, roles: list[ir.OpView], state: State) -> State:

@@ -10,12 +10,12 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.layout import Layout
 from tilewright.dialect.types import is_tile, itemsize_of, memory_of, shape_of, space_of
 from tilewright.pipelines.analysis.flow import inflows
-from tilewright.pipelines.analysis.moves import backward, forward, only_unit_axes_differ
+from tilewright.pipelines.analysis.moves import backward, forward, is_unit_reshape
 from tilewright.pipelines.analysis.products import accumulator_layout
 from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.layouts import VECTOR_BYTES, coalesced, tmem_rows, wgmma_operand
-from tilewright.pipelines.rewrite import is_elementwise
+from tilewright.pipelines.rewrite import block_arguments, is_elementwise
 
 
 class LayoutChoice:
@@ -66,7 +66,8 @@ class LayoutChoice:
             return accumulator_layout(op, self._warps)
         if isinstance(op, tw.Access) and space_of(op.memory) == "tmem":
             return tmem_rows(memory_of(op.memory).cells, shape_of(tile), self._warps)
-        if isinstance(op, tw.InlinePtx) and self.of(tile).contiguous(last := len(shape_of(tile)) - 1) % op.pack:
+        last = len(shape_of(tile)) - 1
+        if isinstance(op, tw.InlinePtx) and self.of(tile).contiguous(last) % op.pack:
             return coalesced(shape_of(tile), last, op.pack, self._warps)
         return None
 
@@ -86,9 +87,8 @@ class LayoutChoice:
     def _is_free(self, op: ir.OpView) -> bool:
         if len(op.results) != 1 or not is_tile(op.results[0]):
             return False
-        relabels = isinstance(op, tw.Reshape) and only_unit_axes_differ(shape_of(op.source), shape_of(op.tile))
         computes = is_elementwise(op) and not isinstance(op, tw.InlinePtx)
-        if not (relabels or computes or isinstance(op, tw.Splat | tw.Iota | tw.Broadcast | tw.Permute)):
+        if not (is_unit_reshape(op) or computes or isinstance(op, tw.Splat | tw.Iota | tw.Broadcast | tw.Permute)):
             return False
         return all(operand in self.free for operand in op.operands if is_tile(operand))
 
@@ -110,7 +110,7 @@ class LayoutChoice:
         elif isinstance(op, tw.Reduce):
             self._unite(op.sources)
             self._unite(op.tiles)
-        for value in (*op.results, *(a for region in op.regions for block in region for a in block.arguments)):
+        for value in (*op.results, *block_arguments(op)):
             if op.regions and is_tile(value):
                 self._unite([value, *(source.operands[position] for source, position in inflows(value))])
 

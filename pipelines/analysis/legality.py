@@ -16,7 +16,7 @@ from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis import tma, tmem
 from tilewright.pipelines.analysis.buffers import buffer_effects, declarations
 from tilewright.pipelines.analysis.flow import inflows
-from tilewright.pipelines.analysis.moves import register_moves, repacked
+from tilewright.pipelines.analysis.moves import stays_in_registers
 from tilewright.pipelines.analysis.products import (
     SAFE_COLUMNS,
     accumulator_layout,
@@ -26,7 +26,7 @@ from tilewright.pipelines.analysis.products import (
 from tilewright.pipelines.analysis.reductions import partial_layout
 from tilewright.pipelines.kernel import Kernel, Role, role_of
 from tilewright.pipelines.layouts import wgmma_operand
-from tilewright.pipelines.rewrite import block_of
+from tilewright.pipelines.rewrite import block_arguments, block_of
 
 MOST_THREAD_ELEMENTS = 512
 
@@ -60,9 +60,8 @@ def _check_roles(kernel: Kernel) -> None:
         raise error_at(
             kernel.function, f"a block holds all its roles, in {kernel.target.block_warps} warps and 15 roles at most"
         )
-    if kernel.cluster not in (1, 2, 4, 8) or (
-        kernel.cluster != 2 and any(op.paired for op in kernel.walk((tw.NewRing, tw.Mma)))
-    ):
+    paired = any(op.paired for op in kernel.walk((tw.NewRing, tw.Mma)))
+    if kernel.cluster not in (1, 2, 4, 8) or (paired and kernel.cluster != 2):
         raise error_at(kernel.function, "tw.cluster must be 1, 2, 4 or 8, and 2 if anything is paired")
 
 
@@ -77,9 +76,8 @@ def _problem(kernel: Kernel, op: tw.Op, role: Role) -> str | None:
                 f"and the limit is {MOST_THREAD_ELEMENTS}; use a smaller tile, or more than {role.warps} warps"
             )
     uses_tmem = isinstance(op, tw.NewRegion | tw.Relinquish | tw.TmemWait | tw.Mma) or getattr(op, "after_mma", False)
-    if (uses_tmem and not kernel.target.has_tmem) or (
-        isinstance(op, tw.Wgmma | tw.WgmmaWait) and kernel.target.has_tmem
-    ):
+    uses_wgmma = isinstance(op, tw.Wgmma | tw.WgmmaWait)
+    if (uses_tmem and not kernel.target.has_tmem) or (uses_wgmma and kernel.target.has_tmem):
         return f"{op.name} cannot run on {kernel.target}"
     if isinstance(op, tw.Dot | tw.Scan):
         return f"{op.name} must be lowered before the async stage"
@@ -92,22 +90,16 @@ def _problem(kernel: Kernel, op: tw.Op, role: Role) -> str | None:
     if isinstance(op, tw.Access) and space_of(op.memory) == "tmem":
         layout, cells = layout_of(op.tile), memory_of(op.memory).cells
         reachable = role.first_warp % WARPGROUP_WARPS == 0 and tmem.transfers(cells, layout, 1) is not None
-        return (
-            None
-            if reachable and tmem.is_aligned(op, layout)
-            else "no TMem instruction makes this access in this layout"
-        )
-    return (
-        None if _stays_in_registers(op) else f"{op.name} needs elements that its threads do not hold in these layouts"
-    )
+        if not (reachable and tmem.is_aligned(op, layout)):
+            return "no TMem instruction makes this access in this layout"
+    elif not _needs_no_exchange(op):
+        return f"{op.name} needs elements that its threads do not hold in these layouts"
+    return None
 
 
-def _stays_in_registers(op: tw.Op) -> bool:
-    if isinstance(op, tw.Rearrangement):
-        return register_moves(op) is not None
-    if isinstance(op, tw.Repack):
-        last = len(shape_of(op.tile)) - 1
-        return repacked(layout_of(op.source), last, itemsize_of(op.source), itemsize_of(op.tile)) == layout_of(op.tile)
+def _needs_no_exchange(op: tw.Op) -> bool:
+    if isinstance(op, tw.Rearrangement | tw.Repack):
+        return stays_in_registers(op)
     if isinstance(op, tw.Reduce):
         wanted = partial_layout(layout_of(op.sources[0]), shape_of(op.sources[0]), op.axis)
         return len(set(map(layout_of, op.sources))) == 1 and all(
@@ -174,9 +166,8 @@ def _product_problem(kernel: Kernel, op: tw.Product, role: Role) -> str | None:
             )
         if space_of(op.a) == "tmem" and len({d.lane for v in (op.a, op.acc) for d in declarations(v)}) > 1:
             return "a left operand in TMem must be at the accumulator's lane"
-    padded = shape_of(op.b)[1] >= columns and shape_of(op.a)[0] >= (
-        rows if space_of(op.a) == "shared" else shape_of(op.acc)[0]
-    )
+    a_rows = rows if space_of(op.a) == "shared" else shape_of(op.acc)[0]
+    padded = shape_of(op.b)[1] >= columns and shape_of(op.a)[0] >= a_rows
     return None if padded else f"the operands must be padded to {rows} rows and {columns} columns"
 
 
@@ -199,7 +190,7 @@ def _check_accumulators(kernel: Kernel) -> None:
     """A wgmma's result may flow only to another wgmma, or to a wait that covers it."""
     targets: dict[tuple[ir.OpView, int], list[ir.Value]] = {}
     for op in kernel.walk():
-        for value in (*op.results, *(a for region in op.regions for block in region for a in block.arguments)):
+        for value in (*op.results, *block_arguments(op)):
             for source in inflows(value) if op.regions else ():
                 targets.setdefault(source, []).append(value)
     running = [op.tile for op in kernel.walk(tw.Wgmma)]

@@ -50,6 +50,11 @@ def only_unit_axes_differ(old: Sequence[int], new: Sequence[int]) -> bool:
     return [size for size in old if size > 1] == [size for size in new if size > 1]
 
 
+def is_unit_reshape(op: object) -> bool:
+    """Whether an op is a reshape that only adds or drops axes of extent one."""
+    return isinstance(op, tw.Reshape) and only_unit_axes_differ(shape_of(op.source), shape_of(op.tile))
+
+
 def _reshaped(layout: Layout, old: Shape, new: Shape) -> Layout | None:
     if only_unit_axes_differ(old, new):
         return layout.renumbered(dict(zip(long_axes(old), long_axes(new), strict=True)))
@@ -111,6 +116,14 @@ def register_moves(op: tw.Rearrangement) -> tuple[int, ...] | None:
     detail = getattr(op, "order", None) or getattr(op, "offsets", None) or (getattr(op, "axis", 0),)
     kind: type = type(op)
     return _moves(kind, detail, sources, shape_of(op.tile), layout_of(op.tile))
+
+
+def stays_in_registers(op: tw.Rearrangement | tw.Repack) -> bool:
+    """Whether each thread already holds what it needs for its share of the result."""
+    if isinstance(op, tw.Rearrangement):
+        return register_moves(op) is not None
+    last = len(shape_of(op.tile)) - 1
+    return repacked(layout_of(op.source), last, itemsize_of(op.source), itemsize_of(op.tile)) == layout_of(op.tile)
 
 
 def can_extract(shape: Shape, layout: Layout, offsets: Shape, part: Shape) -> bool:

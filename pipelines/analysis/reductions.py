@@ -1,6 +1,7 @@
 """The layouts of a reduction's two halves: within each warp, and across warps and blocks."""
 
 from tilewright.dialect.layout import Digit, Layout, extent, steps
+from tilewright.pipelines.layouts import power_of_two_above
 
 # Up to this many partial results, a thread combines them all itself, which is quicker than shuffling.
 _MOST_IN_REGISTERS = 16
@@ -22,10 +23,14 @@ def gathering_layout(layout: Layout, axis: int, count: int) -> Layout:
     result = layout.without(axis)
     lanes, stride = [], 1
     for digit in layout.lanes:
-        crowded = -(-count // stride) * result.register_count > _MOST_IN_REGISTERS
-        size = min(digit.size, 1 << (-(-count // stride) - 1).bit_length()) if crowded else 1
-        lanes += [Digit(size, axis, stride), Digit(digit.size // size)] if digit.axis == axis else [digit]
-        stride *= size if digit.axis == axis else 1
+        if digit.axis != axis:
+            lanes.append(digit)
+            continue
+        remaining = -(-count // stride)
+        crowded = remaining * result.register_count > _MOST_IN_REGISTERS
+        size = min(digit.size, power_of_two_above(remaining)) if crowded else 1
+        lanes += [Digit(size, axis, stride), Digit(digit.size // size)]
+        stride *= size
     return Layout(
         (Digit(-(-count // stride), axis, stride), *result.registers), tuple(lanes), result.warps, result.blocks
     )

@@ -84,14 +84,17 @@ def find_streams(kernel: Kernel) -> tuple[list[Stream], dict[tw.Load, str]]:
         own_type = shared_type(shape, element_of(load.tile), layout)
         if filling and tma.obstacle(kernel, load.memory, load.offsets, shape, memory_of(filling.memory).layout, False):
             filling = None
-        if reason := _obstacle(kernel, load, filling.memory.type if filling else own_type, tensors):
+        buffer_type = filling.memory.type if filling else own_type
+        if reason := _obstacle(kernel, load, buffer_type, tensors):
             reasons[load] = reason
             continue
         block = block_of(load)
-        at = positions.setdefault(block, positions.get(block) or {op: position for position, op in enumerate(block)})
+        if block not in positions:
+            positions[block] = {op: position for position, op in enumerate(block)}
+        at = positions[block]
         first, last = _use_of(filling, at) if filling else (at[load], at[load])
         first = first if tensors.is_constant(load) else at[load]
-        streams.append(Stream(load, filling.memory.type if filling else own_type, filling, at[load], first, last))
+        streams.append(Stream(load, buffer_type, filling, at[load], first, last))
     return streams, reasons
 
 

@@ -94,26 +94,27 @@ def transfers(cells: TmemLayout, layout: Layout, most_words: int) -> tuple[Trans
     if not same_lanes or (columns - warp_columns[:, None, None] != columns[0]).any():
         return None
     found: list[Transfer] = []
-    while (start := found[-1].words.stop if found else 0) < elements.shape[1]:
+    start = 0
+    while start < elements.shape[1]:
         transfer = _widest(lanes[0, :, start:], columns[0, :, start:], start, most_words)
         if transfer is None:
             return None
         found.append(transfer)
+        start = transfer.words.stop
     return tuple(found)
 
 
 def _widest(lanes: np.ndarray, columns: np.ndarray, start: int, most_words: int) -> Transfer | None:
     lane, column = int(lanes[0, 0]), int(columns[0, 0])
     split = int(columns[HALF_LANES, 0]) - column
+    if lane % HALF_LANES:
+        return None
     for power in reversed(range(min(most_words, lanes.shape[1]).bit_length())):
         words = 1 << power
-        for shape, least in _LEAST_WORDS.items():
-            if words >= least and lane % HALF_LANES == 0:
-                pattern_lanes, pattern_columns = _pattern(shape, words, split)
-                if (lanes[:, :words] == lane + pattern_lanes).all() and (
-                    columns[:, :words] == column + pattern_columns
-                ).all():
-                    return Transfer(
-                        shape, range(start, start + words), lane, column, split if shape == "16x32bx2" else None
-                    )
+        for shape in (shape for shape, least in _LEAST_WORDS.items() if words >= least):
+            pattern_lanes, pattern_columns = _pattern(shape, words, split)
+            lanes_match = (lanes[:, :words] == lane + pattern_lanes).all()
+            if lanes_match and (columns[:, :words] == column + pattern_columns).all():
+                moved = range(start, start + words)
+                return Transfer(shape, moved, lane, column, split if shape == "16x32bx2" else None)
     return None

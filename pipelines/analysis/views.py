@@ -79,10 +79,10 @@ class _Footprint(NamedTuple):
     def rivals(self, other: "_Footprint") -> bool:
         if not (self.writes or other.writes) or (self.is_atomic and other.is_atomic):
             return False
-        return not any(key in other.spans and _are_apart(span, other.spans[key]) for key, span in self.spans.items())
+        return not any(key in other.spans and are_apart(span, other.spans[key]) for key, span in self.spans.items())
 
 
-def _are_apart(one: range, other: range) -> bool:
+def are_apart(one: range, other: range) -> bool:
     return one.stop <= other.start or other.stop <= one.start
 
 
@@ -135,7 +135,7 @@ class GlobalAccesses:
 def may_follow(first: tw.Op, second: tw.Op) -> bool:
     """Whether `second` can touch an element after `first` has, within one iteration of the tile loop."""
     intervals = _comparable_intervals(first, second)
-    if precedes(first, second) and not any(_are_apart(a, b) for _, a, b in intervals):
+    if precedes(first, second) and not any(are_apart(a, b) for _, a, b in intervals):
         return True
     around_second = serial_loops(second)
     return any(

@@ -19,12 +19,9 @@ from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.integer import Condition, Index, all_of, equal, less, minimum, value_of
 from tilewright.pipelines.lowering.context import Lowering, lowers, storage_type
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined
-from tilewright.pipelines.lowering.synchronisation import Variable
+from tilewright.pipelines.lowering.synchronisation import PATIENCE, Variable
 from tilewright.pipelines.rewrite import after, ancestors, before, emit, only_if, statement_in
 from tilewright.pipelines.shared_memory import MBARRIER_BYTES, control_bytes, mailbox_of
-
-# How long the hardware may suspend a waiting thread before it looks again, in nanoseconds.
-_PATIENCE = 10_000_000
 
 
 class _Mailbox:
@@ -107,12 +104,13 @@ def _all_gather(lowering: Lowering, op: tw.AllGather) -> list[ir.Value]:
     # Wide cells go first, which keeps them aligned.
     count, starts = math.prod(shape_of(op.sources[0])), {}
     for position, cell in sorted(enumerate(op.cell_bytes), key=lambda pair: -pair[1]):
-        starts[position], start = start + (mailbox.offset + 2 * MBARRIER_BYTES), start + count * cell
+        starts[position] = start + (mailbox.offset + 2 * MBARRIER_BYTES)
+        start = start + count * cell
     with only_if(equal(lowering.block_thread, 0)):
         nvvm.MBarrierArriveExpectTxOp(None, lowering.shared(barrier), value_of(op.size))
     for position, (source, cell) in enumerate(zip(op.sources, op.cell_bytes, strict=True)):
         with only_if(lowering.is_first_copy(layout_of(source), across_blocks=False)):
             _send(lowering, source, starts[position], cell, _address(lowering, barrier))
-    nvvm.MBarrierTryWaitParityOp(lowering.shared(barrier), value_of(turn // 2), value_of(_PATIENCE))
+    nvvm.MBarrierTryWaitParityOp(lowering.shared(barrier), value_of(turn // 2), value_of(PATIENCE))
     cells = zip(op.tiles, op.cell_bytes, strict=True)
     return [_receive(lowering, tile, starts[position], cell) for position, (tile, cell) in enumerate(cells)]

@@ -23,7 +23,7 @@ from tilewright.pipelines.analysis.implied import converged_releases, tmem_fence
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
 from tilewright.pipelines.kernel import Kernel, Role
-from tilewright.pipelines.rewrite import at_start, emit
+from tilewright.pipelines.rewrite import at_start, block_arguments, emit
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
 ARENA_SYMBOL = "tw_arena"
@@ -65,6 +65,11 @@ def lowered_type(old: ir.Type) -> ir.Type:
 
 def cast(value: ir.Value, to: ir.Type) -> ir.Value:
     return value if value.type == to else emit("builtin.unrealized_conversion_cast", [value], to)
+
+
+def as_result(number: Index, result: ir.Value) -> ir.Value:
+    """A number in the width of the result that it replaces."""
+    return value_of(number, result.type.width)
 
 
 def advance(pointer: ir.Value, distance: Index, element: ir.Type | None = None) -> ir.Value:
@@ -164,11 +169,7 @@ class Lowering:
             op.erase()
         retyped: dict[ir.Type, ir.Type] = {}
         for op in (op for op in walk(self.kernel.body) if op.operation.name.startswith(_RETYPED)):
-            values = (
-                [*op.results, *(a for region in op.regions for block in region for a in block.arguments)]
-                if op.regions
-                else op.results
-            )
+            values = [*op.results, *block_arguments(op)] if op.regions else op.results
             for value in values:
                 old = value.type
                 if old not in retyped:

@@ -17,7 +17,7 @@ from tilewright.pipelines.rewrite import only_if
 from tilewright.pipelines.shared_memory import MBARRIER_BYTES
 
 # How long the hardware may suspend a waiting thread before it looks again, in nanoseconds.
-_PATIENCE = 10_000_000
+PATIENCE = 10_000_000
 BOTH_BLOCKS = 0b11
 
 
@@ -111,15 +111,15 @@ class RingState:
 
     def arrivals(self, producing: bool) -> int:
         """How many arrivals complete a phase: one from each warp, or one from the tensor cores, of each block."""
-        role, ops = (
-            (self.producer_role, self.ends.producing) if producing else (self.consumer_role, self.ends.consuming)
-        )
+        role = self.producer_role if producing else self.consumer_role
+        ops = self.ends.producing if producing else self.ends.consuming
         by_mma = {op.after_mma for op in ops if isinstance(op, tw.Give)}
         if len(by_mma) > 1:
             raise error_at(
                 self.ends.ring, "at each end of a ring, either all slots are handed over after_mma or none is"
             )
-        blocks = 2 if (self.in_step if producing else self.paired and not role.leader) else 1
+        from_both_blocks = self.in_step if producing else self.paired and not role.leader
+        blocks = 2 if from_both_blocks else 1
         return blocks * (1 if True in by_mma else role.warps)
 
 
@@ -150,11 +150,10 @@ def _next_stage(ring: RingState, producing: bool) -> ir.Value:
     end = ring.producer if producing else ring.consumer
     stage, lap = end.stage.get(), end.lap.get()
     # A fresh barrier counts as having completed phase 1, so the producer's first lap does not wait.
-    nvvm.MBarrierTryWaitParityOp(ring.barrier(end, stage), value_of(lap ^ int(producing)), value_of(_PATIENCE))
+    nvvm.MBarrierTryWaitParityOp(ring.barrier(end, stage), value_of(lap ^ int(producing)), value_of(PATIENCE))
     end.advance(ring.stages)
-    if ring.ends.holds_tmem or (
-        not producing and any(getattr(give, "after_mma", False) for give in ring.ends.producing)
-    ):
+    follows_mma = not producing and any(getattr(give, "after_mma", False) for give in ring.ends.producing)
+    if ring.ends.holds_tmem or follows_mma:
         tmem_fence(after_sync=True)
     return stage.value
 

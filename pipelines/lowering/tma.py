@@ -75,9 +75,9 @@ class _Copy:
         at = [choose(window.exists, window.start(axis), window.whole_size(axis)) for axis in self._indexed]
         for axis in self._order:
             offset = offsets[axis]
-            at.append(
-                (maximum(minimum(offset, _FARTHEST), -_FARTHEST) if width(offset) > 32 else offset) + corner[axis]
-            )
+            if width(offset) > 32:
+                offset = maximum(minimum(offset, _FARTHEST), -_FARTHEST)
+            at.append(offset + corner[axis])
             if axis == self._bounded:
                 own = window.axes[axis]
                 size = window.size(own)
@@ -190,14 +190,8 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
             source = lowering.shared(lowering.address(op.buffer) + byte_offset(layout, row_of(layout, at), at[dense]))
             value = llvm.LoadOp(storage_type(element), source).result
             positions = [offset + step for offset, step in zip(offsets, at, strict=True)]
-            inside = truth(
-                all_of(
-                    *(
-                        within(position, window.size(axis))
-                        for axis, position in zip(window.axes, positions, strict=True)
-                    )
-                )
-            )
+            along_axes = zip(window.axes, positions, strict=True)
+            inside = truth(all_of(*(within(position, window.size(axis)) for axis, position in along_axes)))
             target = element_pointer(window, positions, element)
             if op.add:
                 add_element(target, 0, value, inside)

@@ -1,8 +1,7 @@
-"""Lowers the division of work, and views of global memory."""
+"""Lowers views of global memory, and lists of tensors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith
@@ -15,7 +14,6 @@ from tilewright.pipelines.integer import (
     Int,
     all_of,
     choose,
-    equal,
     index,
     maximum,
     minimum,
@@ -23,7 +21,14 @@ from tilewright.pipelines.integer import (
     width,
     within,
 )
-from tilewright.pipelines.lowering.context import GLOBAL, Lowering, advance, lowers, pointer_type, special_register
+from tilewright.pipelines.lowering.context import (
+    GLOBAL,
+    Lowering,
+    advance,
+    as_result,
+    lowers,
+    pointer_type,
+)
 from tilewright.pipelines.lowering.predicated import load_words
 from tilewright.pipelines.lowering.registers import from_words
 from tilewright.pipelines.rewrite import emit
@@ -74,14 +79,10 @@ def window_of(lowering: Lowering, view: ir.Value) -> Window:
     )
 
 
-def _as_result(number: Index, result: ir.Value) -> ir.Value:
-    return value_of(number, result.type.width)
-
-
 @lowers(tw.Dim)
 def _dim(lowering: Lowering, op: tw.Dim) -> ir.Value:
     window = window_of(lowering, op.source)
-    return _as_result(window.size(window.axes[op.axis]), op.size)
+    return as_result(window.size(window.axes[op.axis]), op.size)
 
 
 @lowers(tw.Index)
@@ -129,7 +130,7 @@ def _transient(lowering: Lowering, op: tw.Transient) -> None:
 
 @lowers(tw.ListLength)
 def _list_length(lowering: Lowering, op: tw.ListLength) -> ir.Value:
-    return _as_result(Int(lowering.parameter("length", ir.BlockArgument(op.source).arg_number)), op.length)
+    return as_result(Int(lowering.parameter("length", ir.BlockArgument(op.source).arg_number)), op.length)
 
 
 @lowers(tw.ListGet)
@@ -148,53 +149,3 @@ def _list_get(lowering: Lowering, op: tw.ListGet) -> None:
         "stride": numbers[rank:],
     }
     lowering.objects[op.view] = Window(lambda kind, axis: fields[kind][axis], argument.dense_axis, tuple(range(rank)))
-
-
-def _program_register(lowering: Lowering, axis: int, counts: bool) -> Index:
-    """A program is a whole cluster."""
-    return special_register(f"{'n' * counts}{'clusterid' if lowering.cluster > 1 else 'ctaid'}.{'xyz'[axis]}")
-
-
-@lowers(tw.ProgramId, tw.NumPrograms)
-def _grid_query(lowering: Lowering, op: Any) -> ir.Value:
-    return _as_result(_program_register(lowering, op.axis, isinstance(op, tw.NumPrograms)), op.value)
-
-
-@lowers(tw.Worker)
-def _worker(lowering: Lowering, op: tw.Worker) -> list[ir.Value]:
-    return [_as_result(_program_register(lowering, 0, result == op.count), result) for result in op.results]
-
-
-@lowers(tw.BlockRank)
-def _block_rank(lowering: Lowering, op: tw.BlockRank) -> ir.Value:
-    return _as_result(lowering.rank, op.rank)
-
-
-def _tile_counts(op: tw.TileCount | tw.TileOffsets) -> list[Index]:
-    return [(maximum(index(extent), 0) + (size - 1)) // size for extent, size in zip(op.extents, op.tile, strict=True)]
-
-
-@lowers(tw.TileCount)
-def _tile_count(lowering: Lowering, op: tw.TileCount) -> ir.Value:
-    total: Index = 1
-    for count in _tile_counts(op):
-        total = total * count
-    return _as_result(total, op.count)
-
-
-@lowers(tw.TileOffsets)
-def _tile_offsets(lowering: Lowering, op: tw.TileOffsets) -> list[ir.Value]:
-    counts, number = _tile_counts(op), index(op.number)
-    positions: list[Index] = []
-    if op.band > 1 and len(counts) > 1:
-        *counts, rows, columns = counts
-        inner, number = (number % (rows * columns), number // (rows * columns)) if counts else (number, 0)
-        band, inner = inner // (columns * op.band), inner % (columns * op.band)
-        height = minimum(rows - band * op.band, op.band)
-        column = inner // height
-        # Every other band runs backwards, and so begins with the columns that are still in L2.
-        positions = [band * op.band + inner % height, choose(equal(band % 2, 0), column, columns - 1 - column)]
-    for axis in reversed(range(len(counts))):
-        positions.insert(0, number % counts[axis] if axis else number)
-        number = number // counts[axis]
-    return [_as_result(at * size, offset) for at, size, offset in zip(positions, op.tile, op.offsets, strict=True)]

@@ -8,7 +8,7 @@ from tilewright.pipelines.analysis.flow import inflows
 from tilewright.pipelines.analysis.layout_choice import LayoutChoice
 from tilewright.pipelines.analysis.moves import backward
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import after, after_definition, is_elementwise, rebuilt
+from tilewright.pipelines.rewrite import after, after_definition, block_arguments, is_elementwise, rebuilt
 
 
 def assign_layouts(kernel: Kernel) -> None:
@@ -38,8 +38,7 @@ class _Assignment:
         demands: dict[tuple[ir.OpView, int], Layout] = {}
         layouts: dict[ir.Value, Layout] = {}
         for op in others:
-            arguments = [argument for region in op.regions for block in region for argument in block.arguments]
-            for value in filter(is_tile, (*arguments, *op.results)):
+            for value in filter(is_tile, (*block_arguments(op), *op.results)):
                 layouts[value] = self._produced(op, value)
                 demands |= dict.fromkeys(inflows(value), layouts[value])
             if not op.regions and not isinstance(op, scf.YieldOp | scf.ConditionOp):

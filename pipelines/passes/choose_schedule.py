@@ -8,7 +8,7 @@ from tilewright.dialect.types import is_tile, shape_of
 from tilewright.pipelines.analysis.legality import MOST_THREAD_ELEMENTS
 from tilewright.pipelines.analysis.products import tensor_core_obstacle
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.layouts import WGMMA_ROWS
+from tilewright.pipelines.layouts import WGMMA_ROWS, power_of_two_above
 from tilewright.pipelines.rewrite import block_of
 
 _THREAD_ELEMENTS = 32
@@ -53,7 +53,7 @@ def _refuse_huge_tiles(kernel: Kernel) -> None:
 
 
 def _power_of_two(at_least: float) -> int:
-    return 1 << (math.ceil(max(at_least, 1)) - 1).bit_length()
+    return power_of_two_above(math.ceil(max(at_least, 1)))
 
 
 def _warps_for_tile(elements: int) -> int:

@@ -20,7 +20,7 @@ from tilewright.dialect.types import (
     shared_type,
     tile_type,
 )
-from tilewright.pipelines.analysis.moves import backward, long_axes, register_moves, repacked
+from tilewright.pipelines.analysis.moves import backward, long_axes, stays_in_registers
 from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.integer import value_of
 from tilewright.pipelines.kernel import Kernel
@@ -46,7 +46,7 @@ def expand_conversions(kernel: Kernel) -> None:
         if op in bypassed:
             bypassed.remove(op)
             op.erase()
-        elif not _stays_in_registers(op):
+        elif not stays_in_registers(op):
             parts = _parts(op, bypassed)
             size = bytes_of(op.source if isinstance(op, tw.Broadcast) else op.tile)
             room = _FRUGAL_BYTES if Frugality.of(kernel) else size if size <= _WHOLE_BYTES else _PIECE_BYTES
@@ -54,13 +54,6 @@ def expand_conversions(kernel: Kernel) -> None:
                 kernel.remark(op, "to fit in shared memory, this tile changes layout a piece at a time")
             with before(op), renamed(op.location, name_of(op.location) or "layout change"):
                 replace(op, _exchanged(op, parts, room, in_pieces=size > room))
-
-
-def _stays_in_registers(op: tw.Rearrangement | tw.Repack) -> bool:
-    if isinstance(op, tw.Rearrangement):
-        return register_moves(op) is not None
-    last = len(shape_of(op.tile)) - 1
-    return repacked(layout_of(op.source), last, itemsize_of(op.source), itemsize_of(op.tile)) == layout_of(op.tile)
 
 
 def _parts(op: ir.OpView, bypassed: set[ir.OpView]) -> list[Placed]:

@@ -21,11 +21,12 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
     tma,
     views,
     wgmma,
+    work,
 )
 from tilewright.pipelines.lowering.context import ARENA_SYMBOL, SHARED, Lowering
 from tilewright.pipelines.lowering.launch import describe
 from tilewright.pipelines.lowering.roles import register_shares
-from tilewright.pipelines.rewrite import at_start, before
+from tilewright.pipelines.rewrite import at_start, before, terminator
 
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
@@ -95,7 +96,7 @@ def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUMo
     if launch.cluster > 1:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([launch.cluster, 1, 1])
     body = kernel.body
-    end = body.operations[len(body.operations) - 1]
+    end = terminator(body)
     with ir.InsertionPoint(end):
         llvm.ReturnOp()
     end.erase()

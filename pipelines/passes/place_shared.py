@@ -1,9 +1,10 @@
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import note_at, span_of
 from tilewright.dialect.types import memory_of
-from tilewright.pipelines.analysis.buffers import buffer_name
+from tilewright.pipelines.analysis.buffers import buffer_name, copies_of
 from tilewright.pipelines.budget import OverBudget
 from tilewright.pipelines.kernel import Kernel
+from tilewright.pipelines.layouts import power_of_two_above
 from tilewright.pipelines.shared_memory import Arena
 
 
@@ -37,12 +38,9 @@ def _overflow(kernel: Kernel, arena: Arena, needed: int) -> OverBudget:
     allocs = sorted(kernel.walk(tw.Alloc), key=lambda alloc: -memory_of(alloc.buffer).layout.size)
     notes = []
     for alloc in allocs:
-        memory, span, stages = (
-            memory_of(alloc.buffer),
-            span_of(alloc.location),
-            alloc.ring.owner.stages if alloc.ring else 1,
-        )
-        line, copies = f", line {span.line}" if span else "", f"{stages} stages of " if stages > 1 else ""
+        memory, span, stages = memory_of(alloc.buffer), span_of(alloc.location), copies_of(alloc)
+        line = f", line {span.line}" if span else ""
+        copies = f"{stages} stages of " if stages > 1 else ""
         notes.append(
             note_at(alloc, f"{_size(memory.layout.size * stages)}: {buffer_name(alloc)}{line}, {copies}{memory}")
         )
@@ -63,5 +61,5 @@ def _overflow(kernel: Kernel, arena: Arena, needed: int) -> OverBudget:
 
 
 def _halving(largest: tw.Alloc, needed: int, limit: int) -> str:
-    factor = 1 << (-(-needed // limit) - 1).bit_length()
+    factor = power_of_two_above(-(-needed // limit))
     return f"no schedule fits; make the tiles and buffers {factor} times smaller, starting with {buffer_name(largest)}"

@@ -6,7 +6,7 @@ from tilewright.core.errors import Note
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import error_at, note_at, span_of
 from tilewright.dialect.types import memory_of, space_of, token_type
-from tilewright.pipelines.analysis.buffers import buffer_name, declarations
+from tilewright.pipelines.analysis.buffers import buffer_name, copies_of, declarations
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.kernel import Kernel, role_of
 from tilewright.pipelines.planning import tmem
@@ -28,10 +28,8 @@ def place_tmem(kernel: Kernel) -> None:
             regions = [tw.NewRegion(columns, token_type("region")).region for columns in plan.regions]
         for alloc, place in zip(allocs, plan.places, strict=True):
             with before(alloc):
-                replace(
-                    alloc,
-                    tw.Carve(regions[place.region], alloc.buffer.type, alloc.ring, place.column, place.lane).buffer,
-                )
+                carve = tw.Carve(regions[place.region], alloc.buffer.type, alloc.ring, place.column, place.lane)
+                replace(alloc, carve.buffer)
     unmanaged = [op for op in kernel.walk(tw.NewRegion) if all(isinstance(user, tw.Carve) for user in users(op.region))]
     if unmanaged:
         _free(kernel, unmanaged)
@@ -49,7 +47,7 @@ def _plan(kernel: Kernel, allocs: list[tw.Alloc]) -> tmem.Plan:
     while True:
         tensors = []
         for alloc in allocs:
-            cells, stages = memory_of(alloc.buffer).cells, alloc.ring.owner.stages if alloc.ring else 1
+            cells, stages = memory_of(alloc.buffer).cells, copies_of(alloc)
             alignment = math.gcd(cells.columns, kernel.target.tmem_least_columns) if alloc in multiplied else 1
             tensors.append(
                 tmem.Tensor(cells.columns * stages, *liveness[alloc], cells.half, alignment, alloc in pinned)

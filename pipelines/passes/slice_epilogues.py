@@ -18,7 +18,7 @@ from tilewright.dialect.types import (
 )
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import buffer_effects
-from tilewright.pipelines.analysis.moves import can_extract, long_axes, only_unit_axes_differ, resized
+from tilewright.pipelines.analysis.moves import can_extract, is_unit_reshape, long_axes, resized
 from tilewright.pipelines.analysis.stores import stores_to_stage
 from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, view_of, writes_global
 from tilewright.pipelines.budget import Frugality
@@ -96,9 +96,8 @@ def _sinkable(stores: list[ir.OpView], tensors: GlobalAccesses) -> set[ir.OpView
     overwritten: set[ir.Value] = set()
     for op in reversed(statements):
         if len(op.results) == 1 and is_tile(op.results[0]) and all(user in sinkable for user in users(op.results[0])):
-            relabels = isinstance(op, tw.Reshape) and only_unit_axes_differ(shape_of(op.source), shape_of(op.tile))
             reads = isinstance(op, tw.Load) and op.memory not in overwritten and _keeps_its_value(op, stores, tensors)
-            if is_elementwise(op) or relabels or reads or isinstance(op, tw.Broadcast | tw.Permute):
+            if is_elementwise(op) or is_unit_reshape(op) or reads or isinstance(op, tw.Broadcast | tw.Permute):
                 sinkable.add(op)
         overwritten |= {v for inner in (op, *walk(op)) for v, effect in buffer_effects(inner) if effect.writes}
     return sinkable
@@ -152,9 +151,7 @@ class _Slicer:
     def _sources(self, tile: ir.Value, axis: int) -> list[tuple[ir.Value, int | None]] | None:
         """Each operand of the op behind a tile, with the axis to slice it along. None if the op stays whole."""
         op = tile.owner
-        if isinstance(op, arith.ConstantOp | tw.Splat | tw.Load) and (
-            op in self._sinkable or not isinstance(op, tw.Load)
-        ):
+        if isinstance(op, arith.ConstantOp | tw.Splat) or (isinstance(op, tw.Load) and op in self._sinkable):
             return [(operand, None) for operand in op.operands]
         if isinstance(op, ir.Block) or op not in self._sinkable:
             return None
