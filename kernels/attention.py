@@ -108,11 +108,9 @@ def attention(q: Any, k: Any, v: Any, causal: bool = False, *, scale: float | No
             raise ValueError(f"out overlaps {name}, which every tile of queries reads")
 
     device = tw.device_of(target)
-    tile, options = _schedule(queries, keys, values, bool(causal), device)
+    tile = _tile(queries, values, device)
     log2_scale, sign = abs(float(scale)) * math.log2(math.e) or 1.0, (float(scale) > 0) - (float(scale) < 0)
-    attention_kernel.options(**options)(
-        queries, keys, values, target, log2_scale, device.sms, sign=sign, causal=bool(causal), tile=tile
-    )
+    attention_kernel(queries, keys, values, target, log2_scale, device.sms, sign=sign, causal=bool(causal), tile=tile)
     return result
 
 
@@ -135,14 +133,12 @@ def _check(operands: dict[str, tw.Array]) -> None:
         raise ValueError(f"q has {q.shape[1]} heads, which is not a multiple of k's {k.shape[1]}")
 
 
-def _schedule(
-    q: tw.Array, k: tw.Array, v: tw.Array, causal: bool, device: tw.Device
-) -> tuple[tuple[int, int, int, int], dict[str, int]]:
-    """Queries and keys in a tile, the padded head sizes, and the options."""
+def _tile(q: tw.Array, v: tw.Array, device: tw.Device) -> tuple[int, int, int, int]:
+    """Queries and keys in a tile, and the padded head sizes."""
     # 64 elements fill a 128-byte swizzle.
     dim, value_dim = (max(tw.cdiv(each.shape[3], 64), 1) * 64 for each in (q, v))
     if q.dtype == tw.float32:
-        return (32, 32, dim, value_dim), {}
+        return 32, 32, dim, value_dim
     size = max(dim, value_dim)
     tiles = _BLACKWELL_TILES if device.has_tmem else _HOPPER_TILES
     choices = next(choices for most, choices in tiles.items() if size <= most)
@@ -153,4 +149,4 @@ def _schedule(
         return waves * (rows + _IDLE_ROWS)
 
     rows = min(choices, key=cost)
-    return (rows, choices[rows], dim, value_dim), {}
+    return rows, choices[rows], dim, value_dim

@@ -1,8 +1,6 @@
 """Copies between tensors of any rank, strides and dtypes."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -100,25 +98,3 @@ def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
     if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _RUN**2:
         grow(dst_axes, budget)
     return tuple(tile)
-
-
-def as_rows(tensor: Any) -> tw.Array:
-    """A tensor as a matrix of its last axis: a view if its strides allow, else a copy."""
-    view = tw.as_array(tensor)
-    try:
-        return view.reshape(math.prod(view.shape[:-1]), view.shape[-1])
-    except ValueError:
-        return as_rows(copy(tw.empty(view.shape, view.dtype, like=view), view))
-
-
-@contextlib.contextmanager
-def written_as_rows(view: tw.Array) -> Iterator[tw.Array]:
-    """The same for an output. If it cannot be a view, it is copied to the tensor when the block ends."""
-    shape = (math.prod(view.shape[:-1]), view.shape[-1])
-    try:
-        rows, is_view = view.reshape(shape), True
-    except ValueError:
-        rows, is_view = tw.as_array(tw.empty(shape, view.dtype, like=view)), False
-    yield rows
-    if not is_view:
-        copy(view, rows.reshape(view.shape))

@@ -139,6 +139,19 @@ def apply_epilogue(
     return [tw.broadcast_to(tile, shape) for tile in (results if isinstance(results, tuple | list) else [results])]
 
 
+def store_results(
+    out: Sequence[tw.Tensor],
+    epilogue: Epilogue | None,
+    accumulators: Sequence[tw.Tile],
+    extras: Sequence[Any],
+    axes: Sequence[Axes | None],
+    offsets: Sequence[tw.Tile],
+) -> None:
+    """In a kernel: stores the tiles that `apply_epilogue` gives, in outputs that have all the axes of the result."""
+    for output, result in zip(out, apply_epilogue(epilogue, accumulators, extras, axes, offsets), strict=True):
+        output[tuple(offsets[:-2])].store(offsets[-2:], result)
+
+
 def _load_extra(extra: Any, axes: Axes | None, offsets: Sequence[tw.Tile], shape: Shape) -> tw.Tile | None:
     if extra is None:
         return None

@@ -8,8 +8,8 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import epilogues, grouped_schedule
 from tilewright.kernels.epilogues import Epilogue, Shape
-from tilewright.kernels.matmul import _operands, product_dtype
-from tilewright.kernels.matmul_kernels import accumulator_dtype, products
+from tilewright.kernels.matmul_kernels import products
+from tilewright.kernels.operands import accumulator_dtype, checked_operands, product_dtype
 
 # Extras are indexed as (group, row, column), whichever way the groups run.
 _ROW_AXIS = 1
@@ -58,9 +58,7 @@ def grouped_depth_kernel(
     for g, m, n in tw.tiles(lambda g: out[0].shape[1:], schedule.tile, groups=tw.segments(ends, a.shape[1])):
         rights = [each[g.start : g.stop] for each in b]
         sums = products(a[:, g.start : g.stop], rights, (m, n), (0, g.size), schedule, tf32)
-        results = epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, (g.number, m, n))
-        for output, result in zip(out, results, strict=True):
-            output[g.number].store((m, n), result)
+        epilogues.store_results(out, epilogue, sums, extra, extra_axes, (g.number, m, n))
 
 
 @tw.launcher
@@ -84,7 +82,7 @@ def grouped_matmul(
 
     The rest is as in `matmul`. An extra in `tw.per_group` has a first axis of G, and its others broadcast to (M, N).
     """
-    left, rights = _operands(a, b)
+    left, rights = checked_operands(a, b)
     groups, m, n, k, along_rows = _extents(left, rights)
     cuts = _ends(ends, groups, m if along_rows else k, "rows" if along_rows else "columns")
     whole = (cuts.shape[0], m, n)

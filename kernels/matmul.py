@@ -9,17 +9,8 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import epilogues, matmul_schedule
 from tilewright.kernels.epilogues import Epilogue, Shape
-from tilewright.kernels.matmul_kernels import (
-    accumulator_dtype,
-    matmul_kernel,
-    partial_products_kernel,
-    sum_partials_kernel,
-)
-
-
-def product_dtype(dtype: tw.DType) -> tw.DType:
-    """What a product of two `dtype` operands is stored as, unless the caller says."""
-    return tw.int32 if not dtype.is_float else tw.bfloat16 if dtype.bits == 8 else dtype
+from tilewright.kernels.matmul_kernels import matmul_kernel, partial_products_kernel, sum_partials_kernel
+from tilewright.kernels.operands import accumulator_dtype, checked_operands, product_dtype
 
 
 @tw.launcher
@@ -41,7 +32,7 @@ def matmul(
     The result has the operands' dtype (bf16 for fp8, int32 for integers), or the one that the epilogue converts it to.
     `out` may be one of the extras. f32 operands keep their full precision unless `tf32` is set.
     """
-    left, rights = _operands(a, b)
+    left, rights = checked_operands(a, b)
     shape, has_rows, has_columns = _result_shape(left, rights), left.ndim > 1, _first(rights).ndim > 1
     extras = epilogues.broadcast_extras(extra, shape)
     accumulators = [accumulator_dtype(left.dtype)] * len(rights)
@@ -65,21 +56,6 @@ def matmul(
 
 def _first(rights: dict[str, tw.Array]) -> tw.Array:
     return next(iter(rights.values()))
-
-
-def _operands(a: Any, b: Any) -> tuple[tw.Array, dict[str, tw.Array]]:
-    """`a`, and each `b` by the name that errors give it."""
-    named = {f"b[{at}]": each for at, each in enumerate(b)} if isinstance(b, tuple) else {"b": b}
-    if not named:
-        raise ValueError("b is an empty tuple")
-    left, rights = tw.as_array(a, "a"), {name: tw.as_array(each, name) for name, each in named.items()}
-    if left.dtype.kind == "bool" or (left.dtype.bits == 64 and not left.dtype.is_float):
-        raise TypeError(f"a is {left.dtype}, and matmul takes floats, and integers of up to 32 bits")
-    for name, right in rights.items():
-        both_fp8 = all(dtype.is_float and dtype.bits == 8 for dtype in (left.dtype, right.dtype))
-        if right.dtype != left.dtype and not both_fp8:
-            raise TypeError(f"a is {left.dtype} but {name} is {right.dtype}; convert one of them")
-    return left, rights
 
 
 def _result_shape(left: tw.Array, rights: dict[str, tw.Array]) -> Shape:

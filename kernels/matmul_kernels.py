@@ -7,13 +7,10 @@ import tilewright as tw
 from tilewright.kernels import epilogues
 from tilewright.kernels.epilogues import Epilogue
 from tilewright.kernels.matmul_schedule import Schedule
+from tilewright.kernels.operands import accumulator_dtype
 
 # The tile in which the parts of a split product are added up.
 _SUM_TILE = (8, 128)
-
-
-def accumulator_dtype(dtype: tw.DType) -> tw.DType:
-    return tw.int32 if not dtype.is_float else tw.float64 if dtype == tw.float64 else tw.float32
 
 
 def products(
@@ -48,11 +45,6 @@ def _matrices(a: tw.Tensor, b: Sequence[tw.Tensor], batch: Sequence[Any], batch_
     return left, rights
 
 
-def _finish(sums: list[tw.Tile], at: Sequence[Any], extra: Any, extra_axes: Any, out: Any, epilogue: Any) -> None:
-    for output, result in zip(out, epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, at), strict=True):
-        output[tuple(at[:-2])].store(at[-2:], result)
-
-
 @tw.jit
 def matmul_kernel(
     a: tw.Tensor,
@@ -69,7 +61,7 @@ def matmul_kernel(
     for *batch, m, n in tw.tiles(out[0].shape, (1,) * (out[0].ndim - 2) + schedule.tile):
         left, rights = _matrices(a, b, batch, batch_axes)
         sums = products(left, rights, (m, n), (0, left.shape[1]), schedule, tf32, once)
-        _finish(sums, (*batch, m, n), extra, extra_axes, out, epilogue)
+        epilogues.store_results(out, epilogue, sums, extra, extra_axes, (*batch, m, n))
 
 
 @tw.jit
@@ -108,4 +100,4 @@ def sum_partials_kernel(
             sums = [
                 acc + each[(split, *batch)].load((m, n), _SUM_TILE) for acc, each in zip(sums, partials, strict=True)
             ]
-        _finish(sums, (*batch, m, n), extra, extra_axes, out, epilogue)
+        epilogues.store_results(out, epilogue, sums, extra, extra_axes, (*batch, m, n))

@@ -37,8 +37,6 @@ class Costs(NamedTuple):
     starvation: float = 0.134
     second_kernel: float = 2.92
     partial_element: float = 2.6e-06
-    # The share of a last wave's idle time that is lost. The rest comes back as clock speed and L2 bandwidth.
-    idleness: float = 1.0
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
     overlap: float = 16.4
     dram_overlap: float = 7.52
@@ -100,7 +98,7 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> N
     steps = _ceil(_ceil(k_bytes, tiles.depth_bytes), splits) * tiles.depth_bytes / STEP_BYTES
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * accumulators * tiles.rows * tiles.columns
     count = batches * splits * _ceil(m, tiles.rows) * _ceil(n, tiles.columns)
-    waves = costs.idleness * _ceil(count, sms) + (1 - costs.idleness) * np.maximum(count / sms, 1)
+    waves = _ceil(count, sms)
     in_flight = np.minimum(count, sms) * stages * accumulators * tiles.columns * tiles.depth_bytes / 2**20
     dram = costs.dram_byte * (1 + costs.starvation / in_flight) * batches * (m + accumulators * n) * k_bytes
     summing = tiles.split * (costs.second_kernel + costs.partial_element * batches * accumulators * splits * m * n)

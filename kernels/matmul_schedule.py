@@ -30,7 +30,7 @@ class Schedule:
 
     A `swapped` tile is computed transposed, so that its rows may be any multiple of 8 rather than of 64. With
     `promote`, each step's product is added to the accumulator apart from the tensor cores. A `split` schedule
-    leaves partial sums over parts of K, for a second kernel to add.
+    leaves partial sums over parts of K, for a second kernel to add. `cluster` and `pingpong` are the kernel's options.
     """
 
     rows: int
@@ -86,9 +86,9 @@ def plan(
 def read_once(schedule: Schedule, m: int, n: int, k_bytes: int, sms: int) -> tuple[bool, bool]:
     """For `a` and for `b`, whether all tiles that read a part of it run together, so that L2 need not keep it."""
     down, across = tw.cdiv(m, schedule.rows), tw.cdiv(n, schedule.columns)
-    return down * across <= sms and k_bytes >= _LEAST_STREAMED_ROW, down <= 16 and (
-        down > 1 or n * k_bytes <= _STREAMED_BYTES
-    )
+    a_once = down * across <= sms and k_bytes >= _LEAST_STREAMED_ROW
+    b_once = down <= 16 and (down > 1 or n * k_bytes <= _STREAMED_BYTES)
+    return a_once, b_once
 
 
 def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> Schedule:

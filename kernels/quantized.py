@@ -10,7 +10,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.kernels import quant_bytes
-from tilewright.kernels.copy import as_rows, as_source, copy, is_on_host, written_as_rows
+from tilewright.kernels.as_rows import as_rows, written_as_rows
+from tilewright.kernels.copy import as_source, copy, is_on_host
 from tilewright.kernels.quant_formats import Format, block_peaks, encode, format_named, load_quantized, scales_for
 
 _TILE = (16, 256)

@@ -6,7 +6,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.kernels import epilogues, quant_schedule
-from tilewright.kernels.copy import as_rows, written_as_rows
+from tilewright.kernels.as_rows import as_rows, written_as_rows
 from tilewright.kernels.epilogues import Epilogue
 from tilewright.kernels.quant_formats import load_quantized
 from tilewright.kernels.quantized import Quantized, as_quantized
@@ -29,11 +29,6 @@ def _products(
     return [acc.T for acc in sums]
 
 
-def _store(out: Sequence[tw.Tensor], sums: Any, epilogue: Any, extra: Any, extra_axes: Any, at: Any) -> None:
-    for output, result in zip(out, epilogues.apply_epilogue(epilogue, sums, extra, extra_axes, at), strict=True):
-        output.store(at, result)
-
-
 @tw.jit
 def quantized_matmul_kernel(
     x: tw.Tensor,
@@ -48,7 +43,7 @@ def quantized_matmul_kernel(
 ) -> None:
     for m, n in tw.tiles(out[0].shape, tile[:2]):
         sums = _products(x, weights, formats, m, n, (0, tw.cdiv(x.shape[1], tile[2])), tile, once)
-        _store(out, sums, epilogue, extra, extra_axes, (m, n))
+        epilogues.store_results(out, epilogue, sums, extra, extra_axes, (m, n))
 
 
 @tw.jit
@@ -78,7 +73,7 @@ def sum_partials_kernel(
 ) -> None:
     for m, n in tw.tiles(out[0].shape, _SUM_TILE):
         parts = [[partial[split].load((m, n), _SUM_TILE) for split in tw.static_range(splits)] for partial in partials]
-        _store(out, [sum(each[1:], each[0]) for each in parts], epilogue, extra, extra_axes, (m, n))
+        epilogues.store_results(out, epilogue, [sum(each[1:], each[0]) for each in parts], extra, extra_axes, (m, n))
 
 
 def quantized_matmul(

@@ -7,8 +7,8 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels import grouped_schedule, ragged_nested
 from tilewright.kernels.grouped import grouped_matmul
-from tilewright.kernels.matmul import product_dtype
 from tilewright.kernels.matmul_kernels import products
+from tilewright.kernels.operands import check_dtypes, product_dtype
 from tilewright.kernels.ragged_nested import Parts, Table, is_nested, ragged_axis
 
 
@@ -43,8 +43,8 @@ def ragged_matmul(lefts: Any, rights: Any, *, out: Any = None, out_dtype: Any = 
         shapes = _product_shapes(_shapes(a, "lefts"), _shapes(b, "rights"))
         dtype = product_dtype(tw.as_dtype(nested.storage.dtype)) if out_dtype is None else tw.as_dtype(out_dtype)
         out, c = ragged_nested.new_result(lefts, a, shapes, dtype, nested.storage)
-    products = _multiply(a, b, c, out_dtype, bool(tf32))
-    return products if out is None else out
+    results = _multiply(a, b, c, out_dtype, bool(tf32))
+    return results if out is None else out
 
 
 def _opened(given: Any, name: str) -> Any:
@@ -123,22 +123,15 @@ def _multiply(lefts: Any, rights: Any, out: Any, out_dtype: Any, tf32: bool) -> 
         _check_output(c := _matrices(out, "out"), shapes, wanted, a, b)
     if not len(shapes):
         return []
-    left, products = a.members[0], []
-    _check_dtypes(left.dtype, b.members[0].dtype)
+    left, results = a.members[0], []
+    check_dtypes("ragged_matmul", "lefts", left.dtype, {"rights": b.members[0].dtype})
     if out is None:
-        products = [tw.empty(shape, wanted or product_dtype(left.dtype), like=left) for shape in shapes.tolist()]
+        results = [tw.empty(shape, wanted or product_dtype(left.dtype), like=left) for shape in shapes.tolist()]
     m, n = (tw.cdiv(total, len(shapes)) for total in shapes.sum(0).tolist())
     schedule = grouped_schedule.for_lists(m, n, left.dtype, tf32, tw.device_of(left))
-    listed = a.for_kernel(), b.for_kernel(), products or c.for_kernel()
+    listed = a.for_kernel(), b.for_kernel(), results or c.for_kernel()
     ragged_matmul_kernel(*listed, len(shapes), schedule, tf32)
-    return products
-
-
-def _check_dtypes(left: tw.DType, right: tw.DType) -> None:
-    if left.kind == "bool" or (left.bits == 64 and not left.is_float):
-        raise TypeError(f"lefts is {left}, and ragged_matmul takes floats, and integers of up to 32 bits")
-    if left != right and not all(dtype.is_float and dtype.bits == 8 for dtype in (left, right)):
-        raise TypeError(f"lefts is {left} but rights is {right}; convert one of them")
+    return results
 
 
 def _check_output(c: _Matrices, shapes: Table, dtype: tw.DType | None, *operands: _Matrices) -> None:

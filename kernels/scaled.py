@@ -39,10 +39,7 @@ def block_scaled_kernel(
             rows, columns = _scales(scale_a, sharing[0], m, k), _scales(scale_b.T, sharing[1], n, k)
             x, y = a.load((m, k), (BLOCK, BLOCK), unpadded=0), b.load((k, n), (BLOCK, BLOCK), unpadded=1)
             acc = acc + tw.dot(x, y) * (rows[:, None] * columns[None, :])
-        for output, result in zip(
-            out, epilogues.apply_epilogue(epilogue, [acc], extra, extra_axes, (m, n)), strict=True
-        ):
-            output.store((m, n), result)
+        epilogues.store_results(out, epilogue, [acc], extra, extra_axes, (m, n))
 
 
 def _scale_then(epilogue: Epilogue | None, acc: Any, scale_a: Any, scale_b: Any, *extra: Any) -> Any:
