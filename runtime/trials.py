@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tilewright.core.errors import CheckError
 from tilewright.runtime import transfer
 from tilewright.runtime.array import Array, addressed, byte_range
-from tilewright.runtime.check import compare
+from tilewright.runtime.compare import compare
 from tilewright.runtime.driver import call, cu
 from tilewright.runtime.executable import Call
 from tilewright.runtime.gpu import Gpu

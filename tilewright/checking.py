@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.core.errors import CompileError
-from tilewright.runtime.check import check_call, check_tolerances
+from tilewright.runtime.check import check_call
+from tilewright.runtime.compare import check_tolerances
 from tilewright.runtime.tracebacks import hide_our_frames
 
 

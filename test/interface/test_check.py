@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from support.small_kernels import add, apply, double_each, ramp, scale
-from tilewright.runtime.check import compare
+from tilewright.runtime.compare import compare
 from tilewright.runtime.executable import Call
 
 
