@@ -10,6 +10,7 @@ from tilewright.language.host import cdiv, constexpr, next_power_of_2
 
 if TYPE_CHECKING:
     from tilewright.language.arithmetic import clip, maximum, minimum, mul_rn, where
+    from tilewright.language.buffers import shared, tmem
     from tilewright.language.casts import pack_int4, unpack_int4
     from tilewright.language.division import divide
     from tilewright.language.escapes import device_assert, inline_ptx, print
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
         tanh,
         trunc,
     )
-    from tilewright.language.memory import Tensor, shared, tmem
     from tilewright.language.products import dot
     from tilewright.language.reductions import all, any, argmax, argmin, cumsum, max, mean, min, reduce, scan, sum
     from tilewright.language.segmenting import segments
@@ -62,6 +62,7 @@ if TYPE_CHECKING:
         zeros,
         zeros_like,
     )
+    from tilewright.language.tensors import Tensor
     from tilewright.language.tile import Tile
     from tilewright.language.tracer import elementwise, result_dtypes
     from tilewright.language.tracer import trace as trace
@@ -78,8 +79,8 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = (
-    "arithmetic", "casts", "division", "escapes", "loops", "maths", "memory", "products",
-    "reductions", "segmenting", "shapes", "tile", "tracer",
+    "arithmetic", "buffers", "casts", "division", "escapes", "loops", "maths", "products",
+    "reductions", "segmenting", "shapes", "tensors", "tile", "tracer",
 )  # fmt: skip
 
 if not TYPE_CHECKING:

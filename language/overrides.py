@@ -7,9 +7,10 @@ from typing import Any
 
 from tilewright.core.dtypes import bool_, float32, int32
 from tilewright.language import arithmetic, escapes
+from tilewright.language.buffers import Buffer
 from tilewright.language.builder import Traced, builder, fail
 from tilewright.language.loops import Range
-from tilewright.language.memory import Buffer, Tensor, TensorList
+from tilewright.language.tensors import Tensor, TensorList
 from tilewright.language.tile import Tile, as_tuple
 
 

@@ -1,15 +1,13 @@
 """Consecutive ranges whose ends are read on the device, as the groups of `tw.tiles`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilewright.language.arithmetic import maximum, minimum, where
 from tilewright.language.builder import fail
 from tilewright.language.casts import coerce, index_dtype, index_operand
+from tilewright.language.tensors import Tensor
 from tilewright.language.tile import Tile, describe
-
-if TYPE_CHECKING:
-    from tilewright.language.memory import Tensor
 
 
 class Segment(NamedTuple):
@@ -24,7 +22,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    ends: "Tensor"
+    ends: Tensor
     total: Tile
     rest: bool
 
@@ -38,14 +36,12 @@ class Segments:
         return Segment(number, start, where(number < self.ends.shape[0], stop, self.total) if self.rest else stop)
 
 
-def segments(ends: "Tensor", total: Tile | int, *, rest: bool = False) -> Segments:
+def segments(ends: Tensor, total: Tile | int, *, rest: bool = False) -> Segments:
     """Cuts `range(total)` at `ends`, for `tw.tiles(..., groups=)`. Each has `.number`, `.start`, `.stop` and `.size`.
 
     An end is raised to the one before it and lowered to `total`, so whatever `ends` holds, segments never overlap.
     With `rest`, one more segment runs from the last end to `total`.
     """
-    from tilewright.language.memory import Tensor
-
     if not isinstance(ends, Tensor) or ends.ndim != 1 or ends.dtype.kind not in ("int", "uint"):
         fail(f"the ends of segments must be an integer tensor of rank 1, not {describe(ends)}")
     if not isinstance(rest, bool):

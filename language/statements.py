@@ -12,11 +12,11 @@ from tilewright.language import control, escapes
 from tilewright.language.builder import MOST_UNROLLED, Traced, builder, fail
 from tilewright.language.expressions import OPERATORS, Evaluator
 from tilewright.language.loops import Range, RunTimeLoop
-from tilewright.language.memory import TensorList
 from tilewright.language.mutation import reachable
 from tilewright.language.overrides import truth
 from tilewright.language.scope import Scope
 from tilewright.language.source import assigned_names, has_exit
+from tilewright.language.tensors import TensorList
 from tilewright.language.tile import Tile
 
 # A plain helper's constant range of up to this many steps runs as it would in Python.

@@ -17,8 +17,8 @@ from tilewright.dialect.module import new_kernel, new_module, reused_context, to
 from tilewright.language.builder import Builder, Region, builder, create, fail
 from tilewright.language.calls import Interpreter, located
 from tilewright.language.casts import as_tile, constant, stored_dtype
-from tilewright.language.memory import Tensor, TensorList
 from tilewright.language.source import span_of_code
+from tilewright.language.tensors import Tensor, TensorList
 from tilewright.language.tile import Tile, as_tuple, describe, dtype_of
 
 # Words that ptxas does not take as a name, and functions that a kernel may call.
