@@ -84,6 +84,13 @@ FORMATS = {
 }
 
 
+def clamped(values: Array, saturates: bool, relu: bool) -> Array:
+    """Applies `.sat`, which turns a NaN into zero, and `.relu`, which keeps it."""
+    if saturates:
+        values = np.where(values > 0, np.minimum(values, 1), 0)
+    return np.where(values <= 0, 0, values) if relu else values
+
+
 def to_odd(nearest: Array, error: Array) -> Array:
     """Rounds `nearest + error` to the f64 with an odd last bit, so that a later, coarser rounding is right."""
     move = (np.abs(error) > 0) & (nearest.view(np.int64) & 1 == 0)

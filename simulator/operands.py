@@ -73,7 +73,7 @@ class Negated:
 
 @dataclass(frozen=True, slots=True)
 class Vector:
-    """`{a, b}`, `(a, b)` or `a|b`."""
+    """`{a, b}` or `a|b`."""
 
     items: tuple[Operand, ...]
 

@@ -51,6 +51,11 @@ class Threads:
         """The one that is running."""
         return self.block.program.instructions[self.pc - 1]
 
+    @property
+    def leader(self) -> int:
+        """The agent of the first of these threads."""
+        return self.block.first_agent + int(self.ids[0])
+
     def index(self, rows: Array) -> tuple[Any, ...]:
         return (rows, self.select) if isinstance(self.select, slice) else (rows[:, None], self.select)
 

@@ -9,7 +9,7 @@ from tilewright.simulator.floats import FORMATS
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.elementwise import lanes
 from tilewright.simulator.isa.floating import maximum, minimum
-from tilewright.simulator.isa.load_store import take_shape
+from tilewright.simulator.isa.load_store import take_vector
 from tilewright.simulator.isa.ordering import Ordering, drop_cache_hints, take_space
 from tilewright.simulator.memory import Memory, Region
 from tilewright.simulator.operands import TYPES, Array, Unsupported
@@ -67,7 +67,7 @@ def atomic(instruction: Instruction) -> Step:
     first = int(instruction.name == "atom")
     space, ordering = take_space(instruction), Ordering.take(instruction, "relaxed")
     assert ordering is not None
-    operation, (type, count) = instruction.need(*OPERATIONS), take_shape(instruction, first + 1)
+    operation, (type, count) = instruction.need(*OPERATIONS), take_vector(instruction, first + 1)
     write, address = instruction.write_vector(0, type) if first else None, instruction.address(first)
     reads = [instruction.read_vector(first + 1 + i, type) for i in range(2 if operation == "cas" else 1)]
     # An f32 add flushes subnormals in global memory, but not in shared memory.

@@ -16,7 +16,7 @@ from tilewright.simulator.isa import mbarrier
 from tilewright.simulator.isa.atomics import OPERATIONS, Combine, combiner, read_modify_write
 from tilewright.simulator.isa.bulk_regions import GlobalBox, SharedRange, plain_box, shared_range, tensor_box
 from tilewright.simulator.isa.elementwise import lanes
-from tilewright.simulator.isa.load_store import take_shape
+from tilewright.simulator.isa.load_store import take_vector
 from tilewright.simulator.isa.ordering import drop_cache_hints, take_space
 from tilewright.simulator.isa.tensor_map_edits import fetch_map
 from tilewright.simulator.machine import Block, Unit
@@ -34,7 +34,7 @@ _TENSOR_REDUCTIONS = {
 
 def _issue(thread: Threads) -> tuple[Access, Viewpoint]:
     block = thread.block
-    access = block.access(thread, False, Via.ASYNC_PROXY, block.first_agent + int(thread.ids[0]))
+    access = block.access(thread, False, Via.ASYNC_PROXY, thread.leader)
     return access, Viewpoint([block.clocks.snapshot(thread.ids)])
 
 
@@ -167,7 +167,7 @@ def store_async(instruction: Instruction) -> Step:
     instruction.ignore("weak", "relaxed", "cluster")
     space, operation = take_space(instruction), instruction.take(*OPERATIONS)
     instruction.need("mbarrier::complete_tx::bytes")
-    type, _ = take_shape(instruction, 1)
+    type, _ = take_vector(instruction, 1)
     combine = combiner(operation, type) if operation else None
     address, read, signal = instruction.address(0), instruction.read_vector(1, type), instruction.address(2)
 

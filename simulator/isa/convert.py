@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.simulator.floats import FORMATS, ROUNDINGS, to_odd
+from tilewright.simulator.floats import FORMATS, ROUNDINGS, clamped, to_odd
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.elementwise import INTEGERS, elementwise, lanes
 from tilewright.simulator.operands import TYPES, Array, Unsupported
@@ -84,10 +84,7 @@ def _to_float(instruction: Instruction, result: str, flushes: bool) -> Callable[
             values = _directed(values[0], values[1], rounding) if result == "f64" else to_odd(values[0], values[1])
         if integral:
             values = ROUNDINGS[integral[:2]](values)
-        if saturates:
-            values = np.where(values > 0, np.minimum(values, 1), 0)
-        if relu:
-            values = np.where(values <= 0, 0, values)
+        values = clamped(values, bool(saturates), bool(relu))
         if result == "ue8m0x2":  # it has neither a sign nor a zero
             values = np.maximum(np.abs(values), 2.0**-127)
         bits = format.encode(values, rounding, finite)

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from tilewright.simulator.floats import FORMATS, fma_estimate, fma_f64, odd_sum, round_exactly
+from tilewright.simulator.floats import FORMATS, clamped, fma_estimate, fma_f64, odd_sum, round_exactly
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.elementwise import FLOATS, elementwise, lanes
 from tilewright.simulator.operands import TYPES, Array, Unsupported, unsigned
@@ -126,10 +126,7 @@ def float_arithmetic(instruction: Instruction) -> Step:
     def compute(*operands: Array) -> Array:
         inputs = [f.decode(lanes(x, f.carrier)).astype(np.float64) for f, x in zip(formats, operands, strict=True)]
         result = operation(*(map(format.flush, inputs) if flushes else inputs))
-        if saturates:
-            result = np.where(result > 0, np.minimum(result, 1), 0)
-        if relu:
-            result = np.where(result <= 0, 0, result)
+        result = clamped(result, bool(saturates), bool(relu))
         bits = format.encode(result, "rn" if type == "f64" else rounding)
         return (format.encode(format.flush(format.decode(bits))) if flushes else bits).view(TYPES[type])
 

@@ -12,7 +12,7 @@ from tilewright.simulator.shadow import Via
 from tilewright.simulator.threads import Threads
 
 
-def take_shape(instruction: Instruction, position: int) -> tuple[str, int]:
+def take_vector(instruction: Instruction, position: int) -> tuple[str, int]:
     """The element type of a vector access, and how many elements it has."""
     type, count = instruction.take_type(), int((instruction.take("v2", "v4", "v8") or "v1")[1:])
     if instruction.length(position) != count or type == "pred":
@@ -31,7 +31,7 @@ def _space(instruction: Instruction, position: int) -> str:
 def load(instruction: Instruction) -> Step:
     drop_cache_hints(instruction)
     via = Via.READ_ONLY_CACHE if instruction.take("nc") else Via.THREAD
-    space, ordering, (type, count) = _space(instruction, 1), Ordering.take(instruction), take_shape(instruction, 0)
+    space, ordering, (type, count) = _space(instruction, 1), Ordering.take(instruction), take_vector(instruction, 0)
     write, address, dtype = instruction.write_vector(0, type), instruction.address(1), TYPES[type]
     width = count * dtype.itemsize
 
@@ -52,7 +52,7 @@ def load(instruction: Instruction) -> Step:
 @decodes("st")
 def store(instruction: Instruction) -> Step:
     drop_cache_hints(instruction)
-    space, ordering, (type, count) = _space(instruction, 0), Ordering.take(instruction), take_shape(instruction, 1)
+    space, ordering, (type, count) = _space(instruction, 0), Ordering.take(instruction), take_vector(instruction, 1)
     address, read, width = instruction.address(0), instruction.read_vector(1, type), count * TYPES[type].itemsize
 
     def step(threads: Threads) -> None:

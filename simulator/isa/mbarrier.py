@@ -139,7 +139,7 @@ def _slot(thread: Threads, space: str, address: Array, via: Via) -> tuple[Access
     block = thread.block
     offset = int(address[0]) & OFFSET_MASK
     memory.shared_owner(block.access(thread, True), int(address[0]), may_be_remote=False)
-    access = block.access(thread, True, via, block.first_agent + int(thread.ids[0]))
+    access = block.access(thread, True, via, thread.leader)
     for target, placed, _ in memory.route(access, space, address, 8):
         target.record(placed, block.clocks.viewpoint(thread.ids))
         target.data[offset : offset + 8] = np.frombuffer(_MARK, np.uint8) if via is Via.BARRIER else memory.POISON

@@ -32,7 +32,6 @@ class Side:
 
 @dataclass(frozen=True)
 class MmaShape:
-    kind: str
     m: int
     n: int
     k: int
@@ -71,7 +70,7 @@ def decode_shape(bits: int, kind: str, paired: bool) -> MmaShape:
     if (a.negated or b.negated) if kind == "i8" else field(3):
         raise ValueError("only integers saturate, and only floats can be negated")
     scale_type = ("ue8m0" if field(23) else "e4m3") if scaled else None
-    return MmaShape(kind, m, n, k, a, b, d_type, bool(field(3)), scale_type)
+    return MmaShape(m, n, k, a, b, d_type, bool(field(3)), scale_type)
 
 
 def accumulator_parts(m: int, n: int, paired: bool) -> list[tuple[Array, slice]]:

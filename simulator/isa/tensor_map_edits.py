@@ -29,7 +29,7 @@ def _words(address: int) -> Array:
 
 def _read(thread: Threads, space: str, address: int) -> Array:
     block = thread.block
-    access = block.access(thread, False, agent=block.first_agent + int(thread.ids[0]))
+    access = block.access(thread, False, agent=thread.leader)
     return memory.load(access, block.clocks.viewpoint(thread.ids), space, _words(address), 16)
 
 
@@ -88,7 +88,7 @@ def publish_map(instruction: Instruction) -> Step:
         for warp in threads.in_units(32):
             address, thread = warp.uniform(target(warp), "the map's address"), next(warp.each())
             data = _read(thread, "shared", warp.uniform(source(warp), "the map's address"))
-            access = block.access(thread, True, agent=block.first_agent + int(thread.ids[0]))
+            access = block.access(thread, True, agent=thread.leader)
             memory.store(access, block.clocks.viewpoint(thread.ids), "global", _words(address), data)
             block.machine.edited_maps[address] = None
 

@@ -169,7 +169,7 @@ def deallocate(instruction: Instruction) -> Step:
                 )
             if tmem.allocations.get(base, (None,))[0] != count:
                 raise warp.hazard(f"dealloc of {count} tensor memory columns at {base:#x}, which no alloc gave")
-            access = block.access(warp, True, Via.TEARDOWN, block.first_agent + int(warp.ids[0]))
+            access = block.access(warp, True, Via.TEARDOWN, warp.leader)
             known = block.clocks.snapshot(warp.ids)
             known.times[TMEM_BEFORE] = known.times[TMEM_BEFORE:].max(axis=0)  # its own waits need no fence
             view, columns = Viewpoint([known]), np.arange(base, base + count)
