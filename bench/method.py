@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 OURS = "Tilewright"
+MOST_ROUNDS = 200
 
 Call = Callable[[], Any]
 # Takes one sample, and returns a function that gives its seconds once the GPU has caught up.
@@ -119,7 +120,7 @@ def _in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float) -> l
 
     start = time.perf_counter()
     rounds(1)
-    count = max(least_rounds, min(200, int(budget / (time.perf_counter() - start))))
+    count = max(least_rounds, min(MOST_ROUNDS, int(budget / (time.perf_counter() - start))))
     return [statistics.median(samples) for samples in rounds(count)]
 
 

@@ -54,6 +54,8 @@ def main():
         too_much.compile(x, target="sm_100a")
     except tw.CompileError as error:
         print(f"A kernel that does not fit is told why:\n{error}")
+    else:
+        raise AssertionError("528 columns were compiled")
 
 
 if __name__ == "__main__":

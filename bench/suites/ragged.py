@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.method import Contest, on_host, randn
+from bench.method import MOST_ROUNDS, Call, Check, Contest, Sampler, on_host, randn
 from bench.suites.grouped import product_by_loop, random_ends
 from tilewright import kernels
 
 PRODUCTS = 256
-# The most that `bench.method` times a contender.
-ROUNDS = 200
 
 
 def flattened(result: Any) -> Any:
     return torch.cat(list(result.unbind() if isinstance(result, torch.Tensor) else result))
+
+
+def until_idle(call: Call, check: Check) -> Sampler:
+    return on_host(wait=True)(call, lambda result: check(flattened(result)))
 
 
 def contest(left_kind: str, right_kind: str) -> Contest:
@@ -35,12 +37,11 @@ def contest(left_kind: str, right_kind: str) -> Contest:
         peers["jagged bmm"] = lambda: torch.bmm(a, b)
     if right_kind == "list":
         peers["a loop of mm"] = lambda: list(map(torch.mm, a, b))
-    timer = on_host(wait=True)
     return Contest(
         ours=lambda: kernels.ragged_matmul(a, b),
         peers=peers,
         reference=lambda: torch.cat([x.double() @ y.double() for x, y in zip(lefts, rights, strict=True)]),
-        timer=lambda call, check: timer(call, lambda result: check(flattened(result))),
+        timer=until_idle,
     )
 
 
@@ -49,15 +50,14 @@ def new_sizes() -> Contest:
     random = np.random.default_rng(0)
     lefts = [randn(rows, 64, dtype=torch.float16) for rows in random.integers(8, 73, PRODUCTS)]
     right = randn(64, 64, dtype=torch.float16)
-    orders = [range(PRODUCTS), *(random.permutation(PRODUCTS) for _ in range(ROUNDS + 1))]
+    orders = [range(PRODUCTS), *(random.permutation(PRODUCTS) for _ in range(MOST_ROUNDS + 1))]
     batches = [torch.nested.nested_tensor([lefts[at] for at in order]) for order in orders]
     rights, ours, theirs = torch.nested.nested_tensor([right] * PRODUCTS), iter(batches), iter(batches)
-    timer = on_host(wait=True)
     return Contest(
         ours=lambda: kernels.ragged_matmul(next(ours), rights),
         peers={"strided bmm": lambda: torch.bmm(next(theirs), rights)},
         reference=lambda: torch.cat(lefts).double() @ right.double(),
-        timer=lambda call, check: timer(call, lambda result: check(flattened(result))),
+        timer=until_idle,
     )
 
 
