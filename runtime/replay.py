@@ -47,7 +47,7 @@ def _flatten(values: Iterable[Any], key: list[Hashable], tensors: list[Any], add
         if kind in _torch_types:
             if value.requires_grad and sys.modules["torch"].is_grad_enabled():
                 raise NeedsPyTorch
-            key += (value.dtype, value.shape, value.stride(), value.get_device())
+            key += (value.dtype, value.shape, value.stride(), value.get_device(), value.is_neg())
             tensors.append(value)
             addresses.append(value.data_ptr())
         elif kind in _PLAIN:

@@ -113,3 +113,10 @@ def test_jax_arrays_are_inputs_only(monkeypatch):
     assert (kernels.matmul(ones, ones).numpy() == 16).all()
     with pytest.raises(ValueError, match="read-only"):
         add(out, out, x)
+
+
+def test_a_lazily_negated_tensor_is_refused_after_its_plain_twin_has_run(torch):
+    pairs = torch.ones(8, 8, dtype=torch.complex64, device="cuda")
+    kernels.softmax(pairs.imag)
+    with pytest.raises(ValueError, match="resolve_neg"):
+        kernels.softmax(pairs.conj().imag)
