@@ -219,7 +219,7 @@ class GroupWait(Op):
 class StoreWait(GroupWait, name="store_wait", stage=Stage.ASYNC):
     """Waits until all but `pending` groups of stores have read their buffers, or with `written` have landed.
 
-    Only a thread that has issued them waits. The others learn of it at the next barrier.
+    A thread waits only for those that it has issued. The others learn of it at the next barrier.
     """
 
     written = Attribute(FLAG, False)

@@ -39,7 +39,10 @@ def launch_of(module: ir.Module) -> Launch:
 def to_ptx(module: ir.Module) -> str:
     """Consumes the module."""
     _only_container(module)
-    PassManager.parse(_TO_PTX, module.context).run(module.operation)
+    passes = PassManager.parse(_TO_PTX, module.context)
+    # These are upstream's passes alone, on a verified module, and LLVM verifies what they give it.
+    passes.enable_verifier(False)
+    passes.run(module.operation)
     binary = next(op for op in module.body if isinstance(op, gpu.BinaryOp))
     ptx = gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0")
     return _SOURCE_FILE.sub(lambda line: line[1] + _ESCAPE.sub(_in_octal, line[2]) + '"', ptx)

@@ -31,7 +31,7 @@ class _Mailbox:
         kernel, (owner,) = lowering.kernel, mailbox_of(lowering.kernel)
         self.offset, self.box_bytes = owner.offset, control_bytes(owner) // 2 - MBARRIER_BYTES
         with after(lowering.shared(0).owner, first):
-            self.turn = Variable()
+            self.turn = Variable(lowering)
             with only_if(equal(lowering.block_thread, 0)):
                 for box in range(2):
                     nvvm.MBarrierInitOp(lowering.shared(self.offset + box * MBARRIER_BYTES), value_of(1))

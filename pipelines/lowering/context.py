@@ -23,6 +23,8 @@ from tilewright.pipelines.analysis.implied import converged_releases, tmem_fence
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
 from tilewright.pipelines.kernel import Kernel, Role
+from tilewright.pipelines.lowering.carried import carry_as_structs
+from tilewright.pipelines.lowering.registers import assembly
 from tilewright.pipelines.rewrite import at_start, block_arguments, emit
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -88,6 +90,11 @@ def rolled_loop(start: Index, stop: Index, step: int) -> Iterator[Int]:
     with ir.InsertionPoint(loop.body):
         yield Int(loop.induction_variable)
         scf.YieldOp([])
+
+
+def opaque(number: Index) -> Int:
+    """The same number, of which LLVM knows nothing. What is computed from it stays where it is, inside any loop."""
+    return Int(assembly("", [int_type()], tied=[value_of(number)])[0])
 
 
 def special_register(name: str) -> Int:
@@ -168,13 +175,15 @@ class Lowering:
         for op in reversed(self._lowered):
             op.erase()
         retyped: dict[ir.Type, ir.Type] = {}
-        for op in (op for op in walk(self.kernel.body) if op.operation.name.startswith(_RETYPED)):
+        upstream = [op for op in walk(self.kernel.body) if op.operation.name.startswith(_RETYPED)]
+        for op in upstream:
             values = [*op.results, *block_arguments(op)] if op.regions else op.results
             for value in values:
                 old = value.type
                 if old not in retyped:
                     retyped[old] = lowered_type(old)
                 value.set_type(retyped[old])
+        carry_as_structs(upstream)
 
     def get(self, value: ir.Value) -> ir.Value:
         """The lowered form of a tile, a buffer, a slot or a scalar."""

@@ -1,5 +1,6 @@
 """Takes a thread's vector apart into elements and machine words, and puts it together again."""
 
+import functools
 from collections.abc import Sequence
 
 from mlir import ir
@@ -82,11 +83,19 @@ def assembly(
     pure: bool = False,
 ) -> list[ir.Value]:
     """Inline PTX. `$0` and on name the results and then the inputs. Each result starts as its `tied` value, if any."""
-    letters = [f"={constraint(kind)}" for kind in results] + [constraint(value.type) for value in inputs]
+    op = assembly_op(text, results, inputs, tied, pure)
+    return members(op.res, results) if len(results) > 1 else list(op.results)
+
+
+def assembly_op(
+    text: str, results: Sequence[ir.Type], inputs: Sequence[ir.Value], tied: Sequence[ir.Value], pure: bool = False
+) -> llvm.InlineAsmOp:
+    """The statement behind `assembly`, which returns several results as one struct."""
+    letter = functools.cache(constraint)
+    letters = [f"={letter(kind)}" for kind in results] + [letter(value.type) for value in inputs]
     letters += [str(position) for position in range(len(tied))] + ([] if pure else ["~{memory}"])
     result = struct_of(results) if len(results) > 1 else next(iter(results), None)
-    op = llvm.InlineAsmOp(result, [*inputs, *tied], text, ",".join(letters), has_side_effects=None if pure else True)
-    return members(op.res, results) if len(results) > 1 else list(op.results)
+    return llvm.InlineAsmOp(result, [*inputs, *tied], text, ",".join(letters), has_side_effects=None if pure else True)
 
 
 def operand_list(first: int, count: int) -> str:

@@ -1,7 +1,5 @@
 """Lowers barriers, fences and rings. A ring is a full and an empty mbarrier for each stage."""
 
-from dataclasses import dataclass, field
-
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
@@ -13,7 +11,7 @@ from tilewright.pipelines.integer import Condition, Index, Int, all_of, choose, 
 from tilewright.pipelines.lowering.context import GENERIC, Lowering, lowers, pointer_type
 from tilewright.pipelines.lowering.shared_access import in_block
 from tilewright.pipelines.lowering.tensor_memory import tmem_fence
-from tilewright.pipelines.rewrite import only_if
+from tilewright.pipelines.rewrite import at_start, only_if
 from tilewright.pipelines.shared_memory import MBARRIER_BYTES
 
 # How long the hardware may suspend a waiting thread before it looks again, in nanoseconds.
@@ -54,11 +52,12 @@ def _proxy_fence(lowering: Lowering, op: tw.ProxyFence) -> None:
 
 
 class Variable:
-    """A number that each thread keeps for itself. LLVM turns it into a register."""
+    """A number that each thread keeps for itself. LLVM makes it a register only if it is declared before any branch."""
 
-    def __init__(self) -> None:
-        self._place = llvm.AllocaOp(pointer_type(GENERIC), value_of(1), ir.TypeAttr.get(int_type())).result
-        self.set(0)
+    def __init__(self, lowering: Lowering) -> None:
+        with at_start(lowering.kernel.body, lowering.kernel.function):
+            self._place = llvm.AllocaOp(pointer_type(GENERIC), value_of(1), ir.TypeAttr.get(int_type())).result
+            self.set(0)
 
     def get(self) -> Int:
         return Int(llvm.LoadOp(int_type(), self._place).result)
@@ -67,13 +66,11 @@ class Variable:
         llvm.StoreOp(value_of(number), self._place)
 
 
-@dataclass
 class _End:
     """One end of a ring: the barriers that it waits on, and the stage and the lap that it has come to."""
 
-    barriers: int
-    stage: Variable = field(default_factory=Variable)
-    lap: Variable = field(default_factory=Variable)
+    def __init__(self, lowering: Lowering, barriers: int) -> None:
+        self.barriers, self.stage, self.lap = barriers, Variable(lowering), Variable(lowering)
 
     def advance(self, stages: int) -> None:
         stage, lap = self.stage.get(), self.lap.get()
@@ -88,8 +85,8 @@ class RingState:
     def __init__(self, lowering: Lowering, op: tw.NewRing) -> None:
         self._lowering, self.ends = lowering, lowering.rings[op.ring]
         self.stages, self.paired = op.stages, op.paired
-        self.consumer, self.producer = _End(op.offset), _End(op.offset + op.stages * MBARRIER_BYTES)
-        self.expected_bytes = Variable()
+        self.consumer, self.producer = _End(lowering, op.offset), _End(lowering, op.offset + op.stages * MBARRIER_BYTES)
+        self.expected_bytes = Variable(lowering)
         # A block may release a slot to its peer only after the peer has acquired it. A multicast implies that;
         # where some turn has none, each producer arrives at both blocks.
         loads = lowering.kernel.walk(tw.TmaLoad) if self.paired else []

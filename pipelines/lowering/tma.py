@@ -33,6 +33,7 @@ from tilewright.pipelines.lowering.context import (
     SHARED,
     Lowering,
     lowers,
+    opaque,
     pointer_type,
     rolled_loop,
     special_register,
@@ -181,7 +182,8 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
     with only_if(all_of(less(0, size % unit), within(first_column, op.box[dense]), window.exists)):
         count = math.prod(op.box) // op.box[dense] * unit
         thread, threads = (lowering.lane, WARP_SIZE) if op.band else (lowering.thread, lowering.threads)
-        with rolled_loop(thread, count * threads // lowering.threads, threads) as number:
+        with rolled_loop(thread, count * threads // lowering.threads, threads) as counter:
+            number = opaque(counter)
             rest, at = number // unit, [Int(value_of(first_column)) + number % unit] * len(offsets)
             for axis in reversed(layout.row_axes):
                 rest, at[axis] = rest // op.box[axis], rest % op.box[axis]
@@ -201,14 +203,13 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
 
 @lowers(tw.StoreCommit)
 def _store_commit(lowering: Lowering, op: tw.StoreCommit) -> None:
-    with only_if(lowering.is_elected):
-        nvvm.CpAsyncBulkCommitGroupOp()
+    """Every thread commits and waits, which needs no branch. Those that have issued nothing have empty groups."""
+    nvvm.CpAsyncBulkCommitGroupOp()
 
 
 @lowers(tw.StoreWait)
 def _store_wait(lowering: Lowering, op: tw.StoreWait) -> None:
-    with only_if(lowering.is_elected):
-        nvvm.CpAsyncBulkWaitGroupOp(op.pending, read=None if op.written else True)
+    nvvm.CpAsyncBulkWaitGroupOp(op.pending, read=None if op.written else True)
 
 
 def prefetch_maps(lowering: Lowering) -> None:

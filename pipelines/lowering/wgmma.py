@@ -11,17 +11,10 @@ from tilewright.dialect.types import element_of, is_tile, itemsize_of, layout_of
 from tilewright.pipelines.analysis.products import column_unit, instruction_columns
 from tilewright.pipelines.integer import Condition, truth
 from tilewright.pipelines.layouts import MMA_DEPTH_BYTES, WGMMA_ROWS, warpgroup_grid
+from tilewright.pipelines.lowering.carried import as_vector
 from tilewright.pipelines.lowering.context import Lowering, lowers
 from tilewright.pipelines.lowering.descriptors import Operand
-from tilewright.pipelines.lowering.registers import (
-    assembly,
-    elements,
-    joined,
-    members,
-    operand_list,
-    struct_of,
-    to_words,
-)
+from tilewright.pipelines.lowering.registers import assembly, assembly_op, elements, operand_list, struct_of, to_words
 from tilewright.pipelines.rewrite import constant_of
 
 _TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2", "i8": "s8"}
@@ -59,13 +52,13 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
         rights = [b.descriptor(part * width, k) for k in depths]
         # The nvvm op has no form for a left operand in registers, nor for choosing at run time whether to accumulate.
         build = chain.as_ops if a and isinstance(accumulates, bool) else chain.as_assembly
-        results += build(acc[start : start + held], lefts, rights)
+        results.append(build(acc[start : start + held], lefts, rights))
     nvvm.WgmmaGroupSyncAlignedOp()
-    return joined(results)
+    return as_vector(results)
 
 
-def _pinned(registers: list[ir.Value], text: str = "") -> list[ir.Value]:
-    return assembly(text, [register.type for register in registers], tied=registers)
+def _pinned(registers: list[ir.Value]) -> list[ir.Value]:
+    return assembly("", [register.type for register in registers], tied=registers)
 
 
 @dataclass(frozen=True)
@@ -84,9 +77,8 @@ class _Chain:
         a, b, d = (str(element_of(value)) for value in (self.op.a, self.op.b, self.op.acc))
         return _TYPES[a], _TYPES[b], "s32" if d == "i32" else d
 
-    def as_ops(self, acc: list[ir.Value], lefts: list[list[ir.Value]], rights: list[ir.Value]) -> list[ir.Value]:
-        types = [register.type for register in acc]
-        struct = llvm.PoisonOp(struct_of(types)).result
+    def as_ops(self, acc: list[ir.Value], lefts: list[list[ir.Value]], rights: list[ir.Value]) -> ir.Value:
+        struct = llvm.PoisonOp(struct_of([register.type for register in acc])).result
         for position, register in enumerate(acc if self.accumulates else ()):
             struct = llvm.InsertValueOp(struct, register, [position]).result
         for position, ((left,), right) in enumerate(zip(lefts, rights, strict=True)):
@@ -103,9 +95,9 @@ class _Chain:
                 nvvm.MMALayout.col if self.a_transposed else nvvm.MMALayout.row,
                 nvvm.MMALayout.row if self.b_transposed else nvvm.MMALayout.col,
             ).result
-        return members(struct, types)
+        return struct
 
-    def as_assembly(self, acc: list[ir.Value], lefts: list[list[ir.Value]], rights: list[ir.Value]) -> list[ir.Value]:
+    def as_assembly(self, acc: list[ir.Value], lefts: list[list[ir.Value]], rights: list[ir.Value]) -> ir.Value:
         """One statement for the whole chain, since LLVM's time grows with each statement's many registers."""
         (a, b, d), in_registers = self._types, is_tile(self.op.a)
         opcode = f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{self.columns}k{self.depth}.{d}.{a}.{b}"
@@ -120,12 +112,8 @@ class _Chain:
             flags = [1 if lines else f"${len(acc)}", *signs, *map(int, transposes)]
             lines.append(f"{opcode} {', '.join(map(str, [operand_list(0, len(acc)), *factors, *flags]))};")
             inputs += [*left, right]
-        return assembly(
-            "\n\t".join(lines),
-            [register.type for register in acc],
-            inputs,
-            tied=() if self.accumulates is False else acc,
-        )
+        tied = () if self.accumulates is False else acc
+        return assembly_op("\n\t".join(lines), [register.type for register in acc], inputs, tied).res
 
 
 @lowers(tw.WgmmaWait)
@@ -134,4 +122,5 @@ def _wait(lowering: Lowering, op: tw.WgmmaWait) -> ir.Value | None:
         nvvm.WgmmaWaitGroupSyncOp(op.pending)
         return None
     # The wait takes and returns the accumulator, so that LLVM cannot move a read of it above.
-    return joined(_pinned(elements(lowering.get(op.acc)), f"wgmma.wait_group.sync.aligned {op.pending};"))
+    acc, text = elements(lowering.get(op.acc)), f"wgmma.wait_group.sync.aligned {op.pending};"
+    return as_vector([assembly_op(text, [register.type for register in acc], (), acc).res])

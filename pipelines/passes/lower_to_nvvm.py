@@ -26,7 +26,7 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
 from tilewright.pipelines.lowering.context import ARENA_SYMBOL, SHARED, Lowering
 from tilewright.pipelines.lowering.launch import describe
 from tilewright.pipelines.lowering.roles import register_shares
-from tilewright.pipelines.rewrite import at_start, before, terminator
+from tilewright.pipelines.rewrite import after, before, terminator
 
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
@@ -41,7 +41,7 @@ def lower_to_nvvm(kernel: Kernel) -> None:
         if launch.dependent:
             _await_predecessor(statements)
         lowering.lower(statements)
-        with at_start(kernel.body, kernel.function):
+        with after(lowering.shared(0).owner, kernel.function):
             tma.prefetch_maps(lowering)
         for position, argument in enumerate(arguments):
             if kernel.arguments[position].kind == "scalar" and next(iter(argument.uses), None) is not None:

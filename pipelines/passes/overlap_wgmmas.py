@@ -19,11 +19,14 @@ def overlap_wgmmas(kernel: Kernel) -> None:
 
     This applies to a loop whose accumulators nothing else touches. Each slot is then released one iteration late.
     """
+    everywhere = len(kernel.walk(tw.Wgmma))
     for loop in reversed(kernel.walk(scf.ForOp)):
         products = [op for op in walk(loop) if isinstance(op, tw.Wgmma)]
         chains = {position: chain for position in range(len(loop.results)) if (chain := _chain(loop, position))}
         if 0 < len(products) == sum(map(len, chains.values())) <= _MOST_PENDING and _operands_last(loop, products):
-            _overwrite_first(loop, chains)
+            # To ptxas, registers that nothing has written are live throughout, so another accumulator would spill.
+            if len(products) == everywhere:
+                _overwrite_first(loop, chains)
             _overlap(loop, list(chains))
 
 
@@ -67,7 +70,8 @@ def _overwrite_first(loop: scf.ForOp, chains: dict[int, list[tw.Wgmma]]) -> None
             scf.YieldOp(list(loop.results))
         with ir.InsertionPoint(branch.else_block):
             # There is nothing to wait for, but a wait keeps LLVM from clearing the registers before the branch.
-            scf.YieldOp([tw.WgmmaWait(0, v, v.type).tile if at in zeroed else v for at, v in enumerate(loop.initArgs)])
+            tw.WgmmaWait(0)
+            scf.YieldOp(list(loop.initArgs))
     loop.move_before(terminator(branch.then_block))
     for position in zeroed:
         first = chains[position][0]

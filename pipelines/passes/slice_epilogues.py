@@ -37,13 +37,15 @@ def slice_epilogues(kernel: Kernel) -> None:
     """
     tensors = GlobalAccesses(kernel)
     groups: dict[object, list[ir.OpView]] = defaultdict(list)
+    stretches = _stretches(kernel)
     for store in stores_to_stage(kernel):
         movable = all(
             isinstance(rival, tw.Load) and _comes_before(rival, store)
             for rival in tensors.rivals(store)
             if rival != store
         )
-        groups[(block_of(store), shape_of(store.tile), layout_of(store.tile)) if movable else store].append(store)
+        alike = block_of(store), stretches[store], shape_of(store.tile), layout_of(store.tile)
+        groups[alike if movable else store].append(store)
     cuts = [(stores, cut) for stores in groups.values() if (cut := _choose_cut(kernel, stores))]
     for stores, (axis, width) in cuts:
         _slice(stores, axis, width, _sinkable(stores, tensors))
@@ -52,6 +54,12 @@ def slice_epilogues(kernel: Kernel) -> None:
         store.erase()
     if cuts:
         simplify(kernel)
+
+
+def _stretches(kernel: Kernel) -> dict[ir.OpView, int]:
+    """Numbers the stretches between products. A store that was put off past one would hold its registers meanwhile."""
+    ops = list(kernel.walk())
+    return dict(zip(ops, itertools.accumulate(int(isinstance(op, tw.Product)) for op in ops), strict=True))
 
 
 def _comes_before(op: ir.OpView, store: ir.OpView) -> bool:

@@ -1,0 +1,67 @@
+"""Lets loops and branches carry a wgmma's accumulator as the struct that its assembly returns.
+
+As a vector it would be put together and taken apart at each step, and that is much of LLVM's time for a GEMM.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import llvm, scf
+
+from tilewright.pipelines.analysis.flow import inflows
+from tilewright.pipelines.lowering.registers import joined, members
+from tilewright.pipelines.rewrite import after_definition, before, constant_of, emit, replace, users
+
+_CAST = "builtin.unrealized_conversion_cast"
+
+
+def as_vector(structs: Sequence[ir.Value]) -> ir.Value:
+    """The members of some structs. Those of a single one are left in it, until `carry_as_structs`."""
+    if len(structs) > 1:
+        return joined([member for struct in structs for member in members(struct, struct.type.body)])
+    kinds = structs[0].type.body
+    return emit(_CAST, structs, ir.VectorType.get([len(kinds)], kinds[0]))
+
+
+def carry_as_structs(ops: Sequence[ir.OpView]) -> None:
+    """Works on lowered ops, from the inside out, and then takes apart the structs that are still needed as vectors."""
+    casts = [op for op in ops if _struct_in(op)]
+    for op in reversed([op for op in ops if isinstance(op, scf.ForOp | scf.IfOp)] if casts else []):
+        for position in range(len(op.results)):
+            casts += _carry(op, position)
+    for cast in casts:
+        if users(cast.result):
+            with before(cast):
+                replace(cast, joined(members(cast.operands[0], cast.operands[0].type.body)))
+
+
+def _struct_in(op: ir.OpView | ir.Block) -> ir.Value | None:
+    is_cast = not isinstance(op, ir.Block) and op.operation.name == _CAST
+    return op.operands[0] if is_cast and isinstance(op.operands[0].type, llvm.StructType) else None
+
+
+def _blank(value: ir.Value) -> str | None:
+    """The op that makes the same of any type, if a value is poison or has no bit set."""
+    if not isinstance(value.owner, ir.Block) and value.owner.operation.name == "ub.poison":
+        return "llvm.mlir.poison"
+    return "llvm.mlir.zero" if repr(constant_of(value)) in ("0", "0.0") else None
+
+
+def _carry(op: scf.ForOp | scf.IfOp, position: int) -> list[ir.OpView]:
+    """Makes one result a struct, if only structs and blanks flow into it. Returns the casts back to vectors."""
+    sources = {(user, at): user.operands[at] for user, at in inflows(op.results[position])}
+    structs = {value: _struct_in(value.owner) for value in sources.values()}
+    kind = next((struct.type for struct in structs.values() if struct), None)
+    if kind is None or not all(struct or _blank(value) for value, struct in structs.items()):
+        return []
+    for (user, at), value in sources.items():
+        with before(user):
+            user.operands[at] = structs[value] or emit(str(_blank(value)), [], kind)
+    casts = []
+    for value in (op.results[position], *([op.inner_iter_args[position]] if isinstance(op, scf.ForOp) else [])):
+        value.set_type(kind)
+        with after_definition(value, op):
+            vector = as_vector([value])
+        value.replace_all_uses_except(vector, vector.owner.operation)
+        casts.append(vector.owner)
+    return casts
