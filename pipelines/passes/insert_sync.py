@@ -5,7 +5,7 @@ from tilewright.pipelines.analysis.hazard_messages import hazard_error
 from tilewright.pipelines.analysis.hazards import Hazards
 from tilewright.pipelines.analysis.in_flight import Need, Scope, State, Step
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import before
+from tilewright.pipelines.rewrite import before, block_of
 
 
 def insert_sync(kernel: Kernel) -> None:
@@ -17,8 +17,18 @@ def _insert(op: ir.OpView, needs: list[Need], state: State) -> list[ir.OpView]:
     steps = {step: [need for need in needs if need.step is step] for step in sorted({need.step for need in needs})}
     if Step.UNFIXABLE in steps:
         raise hazard_error(op, steps[Step.UNFIXABLE])
-    with before(op, needs[0].cause.touch.op if op.operation.name.startswith(("func.", "scf.")) else op):
+    place = _ahead_of_waits(op) if list(steps) == [Step.FENCE] else op
+    with before(place, needs[0].cause.touch.op if op.operation.name.startswith(("func.", "scf.")) else op):
         return [_build(step, alike, state) for step, alike in steps.items()]
+
+
+def _ahead_of_waits(op: ir.OpView) -> ir.OpView:
+    """A fence costs nothing while a wgmma runs, and after its wait it would hold up the next one."""
+    statements = list(block_of(op))
+    at = statements.index(op)
+    while at and isinstance(statements[at - 1], tw.WgmmaWait):
+        at -= 1
+    return statements[at]
 
 
 def _build(step: Step, needs: list[Need], state: State) -> ir.OpView:

@@ -47,7 +47,10 @@ def _chain(loop: scf.ForOp, position: int) -> list[tw.Wgmma]:
 
 
 def _operands_last(loop: scf.ForOp, products: list[tw.Wgmma]) -> bool:
-    """Whether the operands can stay as they are for one more iteration."""
+    """Whether the operands can stay as they are for one more iteration.
+
+    One in registers cannot: ptxas reuses them after a loop's back edge, whatever waits and copies the PTX has.
+    """
     written = {v for op in walk(loop) for v, effect in buffer_effects(op) if effect.writes}
     if any(is_tile(operand) or operand in written for product in products for operand in (product.a, product.b)):
         return False
