@@ -1,5 +1,7 @@
 """Ops for on-chip buffers, rings, asynchronous copies and Hopper's MMAs, and the synchronisation between them."""
 
+from mlir import ir
+
 from tilewright.dialect.attributes import FLAG, INT, INTS
 from tilewright.dialect.declare import Agent, Attribute, Count, Op, Operand, Result, Stage, reads, rule, writes
 from tilewright.dialect.shared_layout import SharedLayout
@@ -117,7 +119,7 @@ class Give(Op):
 
 
 class Commit(Give, name="commit", stage=Stage.ASYNC):
-    """Marks a slot as full, once the TMA loads issued into it have landed."""
+    """Marks a slot as full, once the TMA loads and gathers issued into it have landed."""
 
 
 class Release(Give, name="release", stage=Stage.ASYNC):
@@ -164,6 +166,13 @@ class TmaCopy(Op):
         return self.shape or shape_of(self.buffer)
 
 
+_FILLS_A_SLOT = "the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`"
+
+
+def _is_acquired(buffer: ir.Value) -> bool:
+    return isinstance(buffer.owner, StageOf) and isinstance(buffer.owner.slot.owner, Acquire)
+
+
 class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     """Starts a copy into one `tw.stage` of a ring's buffer. Elements outside the tensor arrive as zero.
 
@@ -178,9 +187,42 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     multicast = Attribute(FLAG, False)
     unpadded = Attribute(INT, None)
 
-    @rule("the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`")
+    @rule(_FILLS_A_SLOT)
     def buffer_is_acquired(self) -> bool:
-        return isinstance(self.buffer.owner, StageOf) and isinstance(self.buffer.owner.slot.owner, Acquire)
+        return _is_acquired(self.buffer)
+
+
+class AsyncGather(Op, name="async_gather", stage=Stage.ASYNC):
+    """Starts to copy `columns` elements of each of the `rows` of a matrix into one `tw.stage` of a ring's buffer.
+
+    The columns run along the buffer's dense axis, whichever that is. Elements outside the tensor arrive as zero.
+    The role's threads make the copy, but it is ordered as a `tw.tma_load` is.
+    """
+
+    memory = Operand(GLOBAL, reads(Agent.TMA_LOAD))
+    buffer = Operand(SHARED, writes(Agent.TMA_LOAD))
+    rows = Operand(TILE)
+    offsets = Operand(INDEX, count=Count.MANY)
+    columns = Attribute(INT)
+
+    @rule("the tensor and the buffer must be matrices of one element type, with a vector of rows and one offset")
+    def operands_are_matrices(self) -> bool:
+        ranks = memory_of(self.memory).rank, memory_of(self.buffer).rank, len(shape_of(self.rows)), len(self.offsets)
+        alike = element_of(self.memory) == element_of(self.buffer)
+        return ranks == (2, 2, 1, 1) and alike and INDEX.accepts(element_of(self.rows))
+
+    @rule("the rows and the columns must lie inside the buffer")
+    def rows_are_inside_buffer(self) -> bool:
+        layout = memory_of(self.buffer).layout
+        return self.box[0] <= layout.rows and 0 < self.columns <= layout.shape[layout.dense]
+
+    @rule(_FILLS_A_SLOT)
+    def buffer_is_acquired(self) -> bool:
+        return _is_acquired(self.buffer)
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        return *shape_of(self.rows), self.columns
 
 
 class TmaStore(TmaCopy, name="tma_store", stage=Stage.ASYNC):

@@ -2,6 +2,7 @@
 
 A small result has too few tiles to fill a GPU, so the sum becomes a third axis of `tw.tiles`. Its parts meet in
 `atomic_add`, which TMA carries out a tile at a time. The order of the additions, and so the last bit, may vary.
+All tiles run together, so L2 need not keep what they load: that is what `once` says.
 """
 
 import ml_dtypes
@@ -18,7 +19,7 @@ def split_k(dy, x, grad, splits, BN: tw.constexpr):
     for split, m, n in tw.tiles((splits, *grad.shape), (1, BM, BN)):
         acc = tw.zeros((BM, BN), tw.float32)
         for k in range(split * share, min((split + 1) * share, x.shape[0]), BK):
-            acc = tw.dot(dy.load((k, m), (BK, BM)).T, x.load((k, n), (BK, BN)), acc)
+            acc = tw.dot(dy.load((k, m), (BK, BM), once=True).T, x.load((k, n), (BK, BN), once=True), acc)
         grad.atomic_add((m, n), acc)
 
 

@@ -99,6 +99,8 @@ def _launch(
     once = matmul_schedule.read_once(schedule, m, n, a.shape[-1] * a.dtype.itemsize, device.sms)
     if not schedule.split:
         kernel = matmul_kernel.options(**schedule.options)
+        if blocks := matmul_schedule.even_grid(schedule, math.prod(batch), m, n, device.sms):
+            kernel = kernel[blocks]
         kernel(operands[0], operands[1:], narrowed, tuple(outs), once, epilogue, batch_axes, extra_axes, schedule, tf32)
         return
     # Rows are padded to 16 bytes, so that TMA can write and read them whatever N is.

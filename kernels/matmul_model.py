@@ -32,14 +32,16 @@ class Costs(NamedTuple):
     tile: float = 0.0257
     store: float = 3.6e-05
     transposed_store: float = 5.39e-05
-    dram_byte: float = 3.71e-07
-    # DRAM reaches half its bandwidth with this many MiB of `b` asked for at once.
-    starvation: float = 0.134
+    dram_byte: float = 3.6e-07
+    # DRAM reaches half its bandwidth with this many MiB asked for at once.
+    starvation: float = 0.23
+    # DRAM's time grows by this share if each row is read only one step's bytes at a time, and by less for longer runs.
+    scattering: float = 0.0076
     second_kernel: float = 2.92
     partial_element: float = 2.6e-06
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
     overlap: float = 16.4
-    dram_overlap: float = 7.52
+    dram_overlap: float = 11.7
 
 
 class Problem(NamedTuple):
@@ -99,9 +101,15 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> N
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * accumulators * tiles.rows * tiles.columns
     count = batches * splits * _ceil(m, tiles.rows) * _ceil(n, tiles.columns)
     waves = _ceil(count, sms)
-    in_flight = np.minimum(count, sms) * stages * accumulators * tiles.columns * tiles.depth_bytes / 2**20
-    dram = costs.dram_byte * (1 + costs.starvation / in_flight) * batches * (m + accumulators * n) * k_bytes
     summing = tiles.split * (costs.second_kernel + costs.partial_element * batches * accumulators * splits * m * n)
     # Under ping-pong only the last epilogue is exposed, and half as many warps run it.
     busy = waves * (steps * step + costs.tile) + np.where(tiles.pingpong, 2, waves) * store
-    return np.asarray(costs.launch + _overlapped(costs.dram_overlap, busy, dram) + summing)
+    # Tiles share their operands, so each brings only some of its rows from DRAM.
+    own_rows = batches * splits * (m + accumulators * n) / count
+    in_flight = stages * own_rows * tiles.depth_bytes / 2**20
+    dram = costs.dram_byte * (1 + costs.scattering * STEP_BYTES / tiles.depth_bytes) * own_rows * k_bytes / splits
+
+    def wave(blocks: Any) -> Any:
+        return _overlapped(costs.dram_overlap, busy / waves, dram * (blocks + costs.starvation / in_flight))
+
+    return np.asarray(costs.launch + (waves - 1) * wave(sms) + wave(count - (waves - 1) * sms) + summing)

@@ -1,6 +1,7 @@
 """Chooses how a matmul is tiled, from a model of its time (`matmul_model`)."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,10 +10,10 @@ import tilewright as tw
 from tilewright.kernels import matmul_model
 from tilewright.kernels.matmul_model import FRAGMENT_ROWS, STEP_BYTES, Problem, Tiles
 
-# Each schedule is a kernel to compile, so one N and K get this many at most, whatever M is.
-_MOST_VARIANTS = 12
+# Each schedule is a kernel to compile, so one N and K get this many at most, for every M up to the tallest.
+_MOST_VARIANTS, _TALLEST = 12, 8192
 # The values of M, evenly spread on a log scale, over which those schedules are chosen.
-_HEIGHTS = np.unique(np.geomspace(8, 8192, 400).round().astype(int))
+_HEIGHTS = np.unique(np.geomspace(8, _TALLEST, 400).round().astype(int))
 # The widest accumulator that fits the registers, for each number of rows.
 _WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}
 _MOST_ACCUMULATED = 256 * 192
@@ -20,6 +21,7 @@ _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
 # For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
 _LEAST_STREAMED_ROW = 4096
+_LEAST_BUSY_SHARE = 0.95
 # The largest tiles that one warpgroup holds. Smaller ones fetch too much for each product.
 _PINGPONG_TILES = ((192, 128), (128, 192))
 
@@ -77,7 +79,7 @@ def plan(
         return _without_tensor_cores(batches, m, n, accumulators * (2 if dtype.bits == 64 else 1), device.sms), 1
     promote = promotes(dtype, device)
     problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
-    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, reads_tiles)
+    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, reads_tiles, m > _TALLEST)
     times, splits = matmul_model.estimate(problem, np.array([m]), tiles)
     best = int(times[0].argmin())
     return schedules[best], int(splits[0, best])
@@ -88,7 +90,16 @@ def read_once(schedule: Schedule, m: int, n: int, k_bytes: int, sms: int) -> tup
     down, across = tw.cdiv(m, schedule.rows), tw.cdiv(n, schedule.columns)
     a_once = down * across <= sms and k_bytes >= _LEAST_STREAMED_ROW
     b_once = down <= 16 and (down > 1 or n * k_bytes <= _STREAMED_BYTES)
-    return a_once, b_once
+    # Beside a larger operand that stays in L2, `a` would be evicted before every tile had read it.
+    return a_once and (b_once or m > n), b_once
+
+
+def even_grid(schedule: Schedule, batches: int, m: int, n: int, sms: int) -> int | None:
+    """Slightly fewer blocks than SMs, if they need no more waves. Every wave is then full, and shares more in L2."""
+    tiles = batches * tw.cdiv(m, schedule.rows) * tw.cdiv(n, schedule.columns)
+    blocks: int = tw.cdiv(tiles, tw.cdiv(tiles, sms))
+    fills_an_sm = schedule.cluster == 1 and schedule.rows * schedule.columns > math.prod(_PLAIN_TILES[0])
+    return blocks if fills_an_sm and _LEAST_BUSY_SHARE * sms <= blocks < min(sms, tiles) else None
 
 
 def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> Schedule:
@@ -102,7 +113,7 @@ def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> 
 
 @functools.lru_cache(maxsize=1024)
 def _menu(
-    problem: Problem, itemsize: int, promote: bool, has_tmem: bool, reads_tiles: bool
+    problem: Problem, itemsize: int, promote: bool, has_tmem: bool, reads_tiles: bool, is_taller: bool
 ) -> tuple[list[Schedule], Tiles]:
     """The few schedules that between them come closest to the best at every M."""
     candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem, reads_tiles)
@@ -118,6 +129,8 @@ def _menu(
             del chosen[2]
         chosen.append(int(np.minimum(regrets, regrets[:, chosen].min(axis=1, keepdims=True)).sum(axis=0).argmin()))
     schedules = [candidates[at] for at in chosen]
+    # Taller products have so many waves that a ping-pong tile is often best, and the last wave decides which.
+    schedules += [schedule for schedule in candidates if is_taller and schedule.pingpong]
     return schedules, _as_tiles(schedules, itemsize)
 
 

@@ -8,14 +8,14 @@ from tilewright.pipelines.analysis.accesses import place_of
 from tilewright.pipelines.analysis.buffers import buffer_name, copies_of, rings_of
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.lowering.roles import is_solo, register_shares
+from tilewright.pipelines.lowering.roles import is_helper, register_shares
 from tilewright.pipelines.shared_memory import control_bytes, controls_of
 
 
 def report_on(kernel: Kernel) -> Report:
     shares = register_shares(kernel)
     roles = [
-        WarpRole(role.name, role.first_warp, role.warps, shares[is_solo(role)] if shares else None)
+        WarpRole(role.name, role.first_warp, role.warps, shares[is_helper(role)] if shares else None)
         for role in kernel.roles or [kernel.whole]
     ]
     rings = []

@@ -16,6 +16,7 @@ from tilewright.runtime.gpu import Gpu
 SCRATCH_BYTES = 16
 
 _MAP_BYTES = 128
+_STREAMED_BYTES = 32 << 20
 _TYPED = ("int32", "int64", "float16", "bfloat16", "float32", "float64")
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
@@ -41,6 +42,9 @@ class MapGeometry:
     def _driver_arguments(self) -> tuple[int, int, tuple[bytes | int, ...]]:
         """The type code, the rank, and all that follows the address. The driver counts axes from the dense one."""
         rank = len(self.shape)
+        # DRAM reads a line faster together with its neighbour. That delays the first, which a small tensor would feel.
+        streams = self.span >= _STREAMED_BYTES and self.box[-1] * self.dtype.itemsize >= 128 and not self.stores
+        promotion = 256 if streams else 128
         rest = (
             struct.pack(f"{rank}Q", *reversed(self.shape)),
             struct.pack(f"{rank}Q", *reversed(self.strides[:-1]), 0),
@@ -48,7 +52,7 @@ class MapGeometry:
             struct.pack(f"{rank}I", *[1] * rank),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[self.swizzle]}").value,
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B.value,
+            getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{promotion}B").value,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
         )
         name = self.dtype.name.upper() if self.dtype.name in _TYPED else f"UINT{self.dtype.bits}"

@@ -10,10 +10,10 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.layout import extent
 from tilewright.dialect.locations import error_at
-from tilewright.dialect.shared_layout import LINE_BYTES
+from tilewright.dialect.shared_layout import CHUNK_BYTES, LINE_BYTES
 from tilewright.dialect.types import element_of, is_tile, itemsize_of, layout_of, memory_of, shape_of, space_of
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis import tma, tmem
+from tilewright.pipelines.analysis import gathers, tma, tmem
 from tilewright.pipelines.analysis.buffers import buffer_effects, declarations
 from tilewright.pipelines.analysis.flow import inflows
 from tilewright.pipelines.analysis.moves import stays_in_registers
@@ -85,6 +85,8 @@ def _problem(kernel: Kernel, op: tw.Op, role: Role) -> str | None:
         return "a cluster barrier must stand outside the warp roles"
     if isinstance(op, tw.TmaCopy):
         return _tma_problem(kernel, op)
+    if isinstance(op, tw.AsyncGather):
+        return _gather_problem(kernel, op, role)
     if isinstance(op, tw.Product):
         return _product_problem(kernel, op, role)
     if isinstance(op, tw.Access) and space_of(op.memory) == "tmem":
@@ -118,11 +120,15 @@ def _needs_no_exchange(op: tw.Op) -> bool:
     return True
 
 
+def _is_misplaced(buffer: ir.Value, alignment: int) -> bool:
+    return any((at or 0) % alignment for d in declarations(buffer) for at in (d.offset, d.stride))
+
+
 def _tma_problem(kernel: Kernel, op: tw.TmaCopy) -> str | None:
     layout, stores = memory_of(op.buffer).layout, isinstance(op, tw.TmaStore)
     if reason := tma.obstacle(kernel, op.memory, op.offsets, op.box, layout, stores):
         return f"TMA cannot make this copy: {reason}"
-    if any((at or 0) % LINE_BYTES for d in declarations(op.buffer) for at in (d.offset, d.stride)):
+    if _is_misplaced(op.buffer, LINE_BYTES):
         return f"TMA needs its buffer at a multiple of {LINE_BYTES} bytes"
     if stores and op.band and op.box[0] % (op.band * kernel.role_around(op).warps):
         return "every warp must have the same number of bands"
@@ -133,6 +139,18 @@ def _tma_problem(kernel: Kernel, op: tw.TmaCopy) -> str | None:
         if not is_paired or tma.box_for(kernel.target, op.box, layout, parts=2) is None:
             return "a multicast needs a paired ring, and a tile that can be halved"
     return None
+
+
+def _gather_problem(kernel: Kernel, op: tw.AsyncGather, role: Role) -> str | None:
+    layout = memory_of(op.buffer).layout
+    if reason := gathers.misalignment(kernel, op, op.columns):
+        return f"this gather cannot be asynchronous: {reason}"
+    if layout.row_bytes % CHUNK_BYTES or _is_misplaced(op.buffer, CHUNK_BYTES):
+        return f"the buffer's rows must start at multiples of {CHUNK_BYTES} bytes"
+    if op.buffer.owner.slot.owner.ring.owner.paired or kernel.target.has_tmem:
+        return "a gather is asynchronous only on Hopper, and not into a paired ring"
+    wanted = gathers.chunk_layout(op.box, layout.itemsize, role.warps).renumbered({0: 0})
+    return None if layout_of(op.rows) == wanted else f'the rows need the layout "{wanted}"'
 
 
 def _product_problem(kernel: Kernel, op: tw.Product, role: Role) -> str | None:

@@ -1,4 +1,4 @@
-"""Which loads can run ahead of their use through TMA, and how they share the slots of rings."""
+"""Which loads and gathers can run ahead of their use, and how they share the slots of rings."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from mlir import ir
 from tilewright.dialect import ops as tw
 from tilewright.dialect.shared_layout import LINE_BYTES
 from tilewright.dialect.types import element_of, is_tile, itemsize_of, memory_of, shape_of, shared_type, space_of
-from tilewright.pipelines.analysis import tma
+from tilewright.pipelines.analysis import gathers, tma
 from tilewright.pipelines.analysis.flow import dependencies, serial_loops
 from tilewright.pipelines.analysis.views import GlobalAccesses, may_follow, view_of
 from tilewright.pipelines.kernel import Kernel
@@ -17,12 +17,12 @@ from tilewright.pipelines.rewrite import block_of, statement_in, users
 
 @dataclass
 class Stream:
-    """A load that TMA can make. Its data is needed from statement `first` to statement `last` of its block.
+    """A read that can run ahead. Its data is needed from statement `first` to statement `last` of its block.
 
     An operand of the tensor cores has `filling`, the store that would put it in shared memory.
     """
 
-    load: tw.Load
+    load: tw.Load | tw.Gather
     buffer_type: ir.Type
     filling: tw.Store | None
     position: int
@@ -74,15 +74,15 @@ def runs_without_tiles(op: ir.OpView, tensors: GlobalAccesses) -> bool:
     return not stale and not any(map(is_tile, values))
 
 
-def find_streams(kernel: Kernel) -> tuple[list[Stream], dict[tw.Load, str]]:
-    """The loads that can stream, and for each of the others, why not."""
+def find_streams(kernel: Kernel) -> tuple[list[Stream], dict[tw.Load | tw.Gather, str]]:
+    """The reads that can stream, and for each of the others, why not."""
     tensors, streams, reasons = GlobalAccesses(kernel), [], {}
     positions: dict[ir.Block, dict[ir.OpView, int]] = {}
-    for load in (load for load in kernel.walk(tw.Load) if space_of(load.memory) == "global"):
+    for load in _candidates(kernel, tensors):
         filling, shape = _filling(load), shape_of(load.tile)
         layout = tma.staging_layout(kernel.target, view_of(kernel, load.memory), shape, itemsize_of(load.tile))
         own_type = shared_type(shape, element_of(load.tile), layout)
-        if filling and tma.obstacle(kernel, load.memory, load.offsets, shape, memory_of(filling.memory).layout, False):
+        if filling and not _can_fill(kernel, load, filling):
             filling = None
         buffer_type = filling.memory.type if filling else own_type
         if reason := _obstacle(kernel, load, buffer_type, tensors):
@@ -98,7 +98,26 @@ def find_streams(kernel: Kernel) -> tuple[list[Stream], dict[tw.Load, str]]:
     return streams, reasons
 
 
-def _obstacle(kernel: Kernel, load: tw.Load, buffer_type: ir.Type, tensors: GlobalAccesses) -> str | None:
+def _candidates(kernel: Kernel, tensors: GlobalAccesses) -> list[tw.Load | tw.Gather]:
+    """Gathers take a whole warpgroup, which only Hopper's MMAs leave idle. It loads their row numbers for itself."""
+    gathered = (
+        [op for op in kernel.walk(tw.Gather) if _filling(op) or serial_loops(op)] if kernel.walk(tw.Wgmma) else []
+    )
+    numbering = {step for op in gathered if not gathers.obstacle(kernel, op, tensors) for step in gathers.row_steps(op)}
+    reads = [op for op in kernel.walk((tw.Load, tw.Gather)) if space_of(op.memory) == "global" and op not in numbering]
+    return [op for op in reads if isinstance(op, tw.Load) or op in gathered]
+
+
+def _can_fill(kernel: Kernel, load: tw.Load | tw.Gather, filling: tw.Store) -> bool:
+    layout = memory_of(filling.memory).layout
+    if isinstance(load, tw.Gather):
+        return bool(layout.dense == (filling.tile == load.tile))
+    return tma.obstacle(kernel, load.memory, load.offsets, shape_of(load.tile), layout, False) is None
+
+
+def _obstacle(kernel: Kernel, load: tw.Load | tw.Gather, buffer_type: ir.Type, tensors: GlobalAccesses) -> str | None:
+    if isinstance(load, tw.Gather):
+        return gathers.obstacle(kernel, load, tensors)
     if load.fill != 0:
         return "TMA pads only with zero"
     if reason := tma.obstacle(
@@ -110,8 +129,11 @@ def _obstacle(kernel: Kernel, load: tw.Load, buffer_type: ir.Type, tensors: Glob
     return None if runs_without_tiles(load, tensors) else "its offsets, or whether it runs, depend on computed values"
 
 
-def _filling(load: tw.Load) -> tw.Store | None:
+def _filling(load: tw.Load | tw.Gather) -> tw.Store | None:
     store, *others = users(load.tile) or [None]
+    # A load is transposed by its view, and a gather by its buffer.
+    if isinstance(load, tw.Gather) and isinstance(store, tw.Permute) and store.order == (1, 0) and not others:
+        store, *others = users(store.tile) or [None]
     if others or not isinstance(store, tw.Store) or not isinstance(store.memory.owner, tw.Alloc):
         return None
     readers = [user for user in users(store.memory) if user != store]

@@ -162,7 +162,7 @@ def _box(op: tw.Op) -> list[tuple[ir.Value, int]]:
     """The offset and the extent along each axis that has them, last axis first."""
     if isinstance(op, tw.LoadScalar):
         return [(offset, 1) for offset in reversed(op.offsets)]
-    shape = op.box if isinstance(op, tw.TmaCopy) else shape_of(op.tile)
+    shape = op.box if isinstance(op, tw.TmaCopy | tw.AsyncGather) else shape_of(op.tile)
     return list(zip(reversed(op.offsets), reversed(shape), strict=False))
 
 

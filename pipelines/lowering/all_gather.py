@@ -17,9 +17,9 @@ from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import element_of, int_type, layout_of, shape_of
 from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.integer import Condition, Index, all_of, equal, less, minimum, value_of
-from tilewright.pipelines.lowering.context import Lowering, lowers, storage_type
+from tilewright.pipelines.lowering.context import Lowering, Variable, lowers, storage_type
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined
-from tilewright.pipelines.lowering.synchronisation import PATIENCE, Variable
+from tilewright.pipelines.lowering.synchronisation import PATIENCE
 from tilewright.pipelines.rewrite import after, ancestors, before, emit, only_if, statement_in
 from tilewright.pipelines.shared_memory import MBARRIER_BYTES, control_bytes, mailbox_of
 

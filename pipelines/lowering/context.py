@@ -128,6 +128,7 @@ class Lowering:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.target = kernel, kernel.target
         self.tensors, self.rings = GlobalAccesses(kernel), rings_of(kernel)
+        self.gathers = kernel.walk(tw.AsyncGather)
         self.tmem_fences, self.converged_releases = tmem_fences(kernel), converged_releases(kernel)
         self.whole, self.roles, self.cluster = kernel.whole, kernel.roles, kernel.cluster
         self.role: Role = self.whole
@@ -136,6 +137,8 @@ class Lowering:
         self.parameters: dict[Parameter, ir.Value] = {}
         # What stands for each view, ring and region: none of them is a single value.
         self.objects: dict[ir.Value, Any] = {}
+        # For the block of each role that gathers, the `Landing` of its copies.
+        self.landings: dict[ir.Block, Any] = {}
         self._values: dict[ir.Value, ir.Value] = {}
         self._lowered: list[ir.OpView] = []
         acting = (op for op in kernel.body if op.regions or (isinstance(op, tw.Op) and not op.pure))
@@ -255,3 +258,18 @@ class Lowering:
     def is_first_copy(self, layout: Layout, across_blocks: bool) -> Condition:
         """Of threads that hold the same elements, whether this is the one that writes them."""
         return all_of(*(_is_first_copy(*level) for level in self._numbers(layout)[: 2 + across_blocks]))
+
+
+class Variable:
+    """A number that each thread keeps for itself. LLVM makes it a register only if it is declared before any branch."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        with at_start(lowering.kernel.body, lowering.kernel.function):
+            self._place = llvm.AllocaOp(pointer_type(GENERIC), value_of(1), ir.TypeAttr.get(int_type())).result
+            self.set(0)
+
+    def get(self) -> Int:
+        return Int(llvm.LoadOp(int_type(), self._place).result)
+
+    def set(self, number: Index) -> None:
+        llvm.StoreOp(value_of(number), self._place)

@@ -23,9 +23,14 @@ def is_solo(role: Role) -> bool:
     )
 
 
+def is_helper(role: Role) -> bool:
+    """Whether a role needs few registers, because it holds no tiles but the row numbers of its gathers."""
+    return is_solo(role) or any(isinstance(op, tw.AsyncGather) for op in walk(role.block))
+
+
 def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     """The registers of a compute thread and of a helper, if the helpers fill a warpgroup that can give some away."""
-    workers = [role for role in kernel.roles if not is_solo(role)]
+    workers = [role for role in kernel.roles if not is_helper(role)]
     warps = sum(role.warps for role in workers)
     in_front = all(role.warps % WARPGROUP_WARPS == 0 and role.first_warp + role.warps <= warps for role in workers)
     groups = warps // WARPGROUP_WARPS
@@ -36,6 +41,8 @@ def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     tiles = (value for op in kernel.walk(tw.Wgmma) for value in op.results)
     is_crowded = any(layout_of(tile).register_count >= _CROWDING_TILE for tile in tiles)
     helper = 32 if groups > 2 else 24 if is_crowded else 40
+    if kernel.walk(tw.AsyncGather):
+        helper = 40 if is_crowded else 56
     return (at_launch * (groups + 1) - helper) // groups // REGISTER_UNIT * REGISTER_UNIT, helper
 
 
@@ -44,7 +51,7 @@ def _roles(lowering: Lowering, op: scf.ExecuteRegionOp) -> None:
     if op != lowering.roles[0].block.owner:
         return
     if shares := register_shares(lowering.kernel):
-        helpers = [role for role in lowering.roles if is_solo(role)]
+        helpers = [role for role in lowering.roles if is_helper(role)]
         workers = [role for role in lowering.roles if role not in helpers]
         # ptxas honours setmaxnreg only where each share is one arm of a single branch.
         branch = scf.IfOp(truth(less(lowering.block_warp, sum(role.warps for role in workers))), has_else=True)

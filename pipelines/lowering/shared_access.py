@@ -61,15 +61,14 @@ def byte_offset(layout: SharedLayout, row: Index, column: Index) -> Index:
     return offset ^ ((offset // LINE_BYTES) & (layout.swizzle // CHUNK_BYTES - 1)) * CHUNK_BYTES
 
 
-class _Pointers:
+class Pointers:
     """Pointers to elements at constant steps from a thread's own coordinates.
 
     Whole panels and whole periods of the swizzle move an address by a constant, so few need computing.
     """
 
-    def __init__(self, lowering: Lowering, op: tw.Access, thread: list[Index]) -> None:
-        self._lowering, self._base, self._layout = lowering, lowering.address(op.memory), memory_of(op.memory).layout
-        offsets = [index(offset) for offset in op.offsets]
+    def __init__(self, lowering: Lowering, buffer: ir.Value, offsets: list[Index], thread: list[Index]) -> None:
+        self._lowering, self._base, self._layout = lowering, lowering.address(buffer), memory_of(buffer).layout
         self._fixed = [offset if isinstance(offset, int) else 0 for offset in offsets]
         self._thread = [
             at if isinstance(offset, int) else at + Int(value_of(offset))
@@ -98,7 +97,8 @@ def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Valu
     dense, thread = buffer.dense, lowering.coordinates(layout, len(shape))
     extents = (CHUNK_BYTES // buffer.itemsize, buffer.width, buffer.shape[dense], shape[dense])
     length = math.gcd(layout.contiguous(dense), multiple_of(op.offsets[dense]), *extents)
-    pointers, reached = _Pointers(lowering, op, thread), steps(layout.owners, len(shape)).max(axis=0).tolist()
+    pointers = Pointers(lowering, op.memory, [*map(index, op.offsets)], thread)
+    reached = steps(layout.owners, len(shape)).max(axis=0).tolist()
 
     @functools.cache
     def inside(axis: int, step: int) -> Condition:
@@ -147,7 +147,7 @@ def _matrices(lowering: Lowering, op: tw.Access) -> list[tuple[range, ir.Value, 
     for axis in (0, 1):
         thread[axis] += lane // _MATRIX % 2 * int(groups[0, 1, axis]) + lane // (2 * _MATRIX) * int(groups[0, 2, axis])
     thread[1 - buffer.dense] += lane % _MATRIX
-    pointers = _Pointers(lowering, op, thread)
+    pointers = Pointers(lowering, op.memory, [*map(index, op.offsets)], thread)
     attributes = {
         "layout": ir.Attribute.parse(f"#nvvm.mma_layout<{'row' if across == buffer.dense else 'col'}>"),
         "shape": ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),

@@ -6,12 +6,12 @@ from mlir.dialects import llvm, nvvm
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.locations import error_at
-from tilewright.dialect.types import int_type
-from tilewright.pipelines.integer import Condition, Index, Int, all_of, choose, equal, less, value_of
-from tilewright.pipelines.lowering.context import GENERIC, Lowering, lowers, pointer_type
+from tilewright.pipelines.integer import Condition, Index, all_of, choose, equal, less, value_of
+from tilewright.pipelines.lowering.context import Lowering, Variable, lowers
+from tilewright.pipelines.lowering.landing import Landing, fence_proxies
 from tilewright.pipelines.lowering.shared_access import in_block
 from tilewright.pipelines.lowering.tensor_memory import tmem_fence
-from tilewright.pipelines.rewrite import at_start, only_if
+from tilewright.pipelines.rewrite import only_if
 from tilewright.pipelines.shared_memory import MBARRIER_BYTES
 
 # How long the hardware may suspend a waiting thread before it looks again, in nanoseconds.
@@ -48,22 +48,7 @@ def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
 
 @lowers(tw.ProxyFence)
 def _proxy_fence(lowering: Lowering, op: tw.ProxyFence) -> None:
-    nvvm.FenceProxyOp(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
-
-
-class Variable:
-    """A number that each thread keeps for itself. LLVM makes it a register only if it is declared before any branch."""
-
-    def __init__(self, lowering: Lowering) -> None:
-        with at_start(lowering.kernel.body, lowering.kernel.function):
-            self._place = llvm.AllocaOp(pointer_type(GENERIC), value_of(1), ir.TypeAttr.get(int_type())).result
-            self.set(0)
-
-    def get(self) -> Int:
-        return Int(llvm.LoadOp(int_type(), self._place).result)
-
-    def set(self, number: Index) -> None:
-        llvm.StoreOp(value_of(number), self._place)
+    fence_proxies()
 
 
 class _End:
@@ -94,6 +79,9 @@ class RingState:
         turns = {op for op in self.ends.producing if isinstance(op, tw.Acquire)}
         self.in_step = bool(turns & multicasts and turns - multicasts)
         self.producer_role, self.consumer_role = (self.ends.role(lowering.kernel, end) for end in (True, False))
+        self.gathers = any(gather.buffer.owner.slot.owner in turns for gather in lowering.gathers)
+        if self.gathers:
+            lowering.landings.setdefault(self.producer_role.block, Landing(lowering))
 
     @property
     def is_joint(self) -> bool:
@@ -107,7 +95,10 @@ class RingState:
         return self._lowering.shared(stage * MBARRIER_BYTES + end.barriers)
 
     def arrivals(self, producing: bool) -> int:
-        """How many arrivals complete a phase: one from each warp, or one from the tensor cores, of each block."""
+        """How many arrivals complete a phase: one from each warp, or one from the tensor cores, of each block.
+
+        A warp that gathers arrives again when its copies have landed.
+        """
         role = self.producer_role if producing else self.consumer_role
         ops = self.ends.producing if producing else self.ends.consuming
         by_mma = {op.after_mma for op in ops if isinstance(op, tw.Give)}
@@ -117,7 +108,7 @@ class RingState:
             )
         from_both_blocks = self.in_step if producing else self.paired and not role.leader
         blocks = 2 if from_both_blocks else 1
-        return blocks * (1 if True in by_mma else role.warps)
+        return blocks * (1 if True in by_mma else role.warps) * (2 if producing and self.gathers else 1)
 
 
 def ring_state(lowering: Lowering, ring: ir.Value) -> RingState:
@@ -140,14 +131,17 @@ def _new_ring(lowering: Lowering, op: tw.NewRing) -> None:
 
 @lowers(tw.Acquire, tw.Wait)
 def _take(lowering: Lowering, op: tw.Take) -> ir.Value:
-    return _next_stage(ring_state(lowering, op.ring), isinstance(op, tw.Acquire))
+    return _next_stage(lowering, ring_state(lowering, op.ring), isinstance(op, tw.Acquire))
 
 
-def _next_stage(ring: RingState, producing: bool) -> ir.Value:
+def _next_stage(lowering: Lowering, ring: RingState, producing: bool) -> ir.Value:
     end = ring.producer if producing else ring.consumer
     stage, lap = end.stage.get(), end.lap.get()
     # A fresh barrier counts as having completed phase 1, so the producer's first lap does not wait.
-    nvvm.MBarrierTryWaitParityOp(ring.barrier(end, stage), value_of(lap ^ int(producing)), value_of(PATIENCE))
+    barrier, parity = ring.barrier(end, stage), value_of(lap ^ int(producing))
+    if landing := lowering.landings.get(lowering.role.block):
+        landing.settle_unless_complete(barrier, parity)
+    nvvm.MBarrierTryWaitParityOp(barrier, parity, value_of(PATIENCE))
     end.advance(ring.stages)
     follows_mma = not producing and any(getattr(give, "after_mma", False) for give in ring.ends.producing)
     if ring.ends.holds_tmem or follows_mma:
@@ -183,6 +177,8 @@ def _give(lowering: Lowering, op: tw.Give) -> None:
     lane = 0 if lowering.solo else lowering.lane
     if producing and Agent.TMA_LOAD in ring.ends.agents:
         _commit_bytes(lowering, ring, barrier, lane)
+        if ring.gathers:
+            lowering.landings[lowering.role.block].defer(stage * MBARRIER_BYTES + ring.consumer.barriers)
     elif producing or not ring.paired:
         with only_if(all_of(equal(lane, 0), is_slot)):
             nvvm.MBarrierArriveOp(None, barrier)
@@ -205,8 +201,10 @@ def _commit_bytes(lowering: Lowering, ring: RingState, barrier: ir.Value, lane: 
 
 def drain_rings(lowering: Lowering) -> None:
     """Ends a producer by waiting for the releases that could otherwise arrive after its block has exited."""
+    if landing := lowering.landings.get(lowering.role.block):
+        landing.settle()
     for ring in (state for state in lowering.objects.values() if isinstance(state, RingState)):
         arrives_late = ring.paired or any(getattr(op, "after_mma", False) for op in ring.ends.consuming)
         if arrives_late and ring.producer_role == lowering.role:
             for _ in range(ring.stages):
-                _next_stage(ring, producing=True)
+                _next_stage(lowering, ring, producing=True)

@@ -16,7 +16,7 @@ _HELPERS = ("load", "mma", "epilogue_load")
 
 
 def assign_roles(kernel: Kernel) -> None:
-    """Gives TMA loads, and MMAs that can run ahead, to warps of their own.
+    """Gives asynchronous loads, and MMAs that can run ahead, to warps of their own.
 
     Each role is a copy of the kernel that keeps its own ops, and the loops and arithmetic that those need.
     """
@@ -25,8 +25,10 @@ def assign_roles(kernel: Kernel) -> None:
         owners = {op: _owner(op, rings) for op in filter(has_effect, kernel.walk())}
         *statements, end = [op for op in kernel.body if not _declares_ring(op)]
         helpers = [name for name in _HELPERS if name in owners.values()]
+        # Only Hopper's kernels gather ahead, and they have no helper but the one that loads.
+        helper_warps = WARPGROUP_WARPS if kernel.walk(tw.AsyncGather) else 1
         for name in ("compute", *helpers):
-            warps = (0, kernel.warps) if name == "compute" else (kernel.warps + helpers.index(name), 1)
+            warps = (0, kernel.warps) if name == "compute" else (kernel.warps + helpers.index(name), helper_warps)
             with before(end, kernel.function):
                 block = _new_role(name, warps, leader=name == "mma" and any(op.paired for op in kernel.walk(tw.Mma)))
             with before(terminator(block)):
@@ -47,9 +49,9 @@ def _declares_ring(op: ir.OpView) -> bool:
 def _owner(op: ir.OpView, rings: dict[ir.Value, RingEnds]) -> str:
     if isinstance(op, tw.Mma):
         return "compute" if declarations(op.acc)[0].ring is None else "mma"
-    if not isinstance(op, tw.Take | tw.Give | tw.TmaLoad):
+    if not isinstance(op, tw.Take | tw.Give | tw.TmaLoad | tw.AsyncGather):
         return "compute"
-    ends = rings[declarations(op.buffer)[0].ring if isinstance(op, tw.TmaLoad) else op.ring]
+    ends = rings[op.ring if isinstance(op, tw.Take | tw.Give) else declarations(op.buffer)[0].ring]
     if isinstance(op, tw.Wait | tw.Release):
         return "mma" if any(getattr(other, "after_mma", False) for other in ends.consuming) else "compute"
     if Agent.TMA_LOAD not in ends.agents:

@@ -6,7 +6,9 @@ from mlir.dialects import arith, scf
 from tilewright.dialect import ops as tw
 from tilewright.dialect.shared_layout import SharedLayout
 from tilewright.dialect.types import element_of, int_type, shape_of, shared_type, tile_type
+from tilewright.pipelines.analysis import gathers
 from tilewright.pipelines.analysis.products import column_unit, instruction_columns, tensor_core_obstacle
+from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.kernel import Kernel
 from tilewright.pipelines.layouts import WGMMA_ROWS, warpgroup_grid, wgmma_accumulator
 from tilewright.pipelines.operands import SharedOperands, dense_axis, is_loaded
@@ -21,7 +23,7 @@ def lower_dots(kernel: Kernel) -> None:
     A loaded operand goes to shared memory. A computed left operand stays in registers on Hopper, and goes to TMem on
     Blackwell, where the accumulator lives too.
     """
-    operands = SharedOperands()
+    operands, tensors = SharedOperands(), GlobalAccesses(kernel)
     for dot in kernel.walk(tw.Dot):
         if reason := tensor_core_obstacle(kernel.target, dot, kernel.warps):
             kernel.remark(dot, f"this dot does not use the tensor cores: {reason}")
@@ -29,12 +31,12 @@ def lower_dots(kernel: Kernel) -> None:
         elif kernel.target.has_tmem:
             lower_to_mma(kernel, dot, operands)
         else:
-            _lower_to_wgmma(kernel, dot, operands)
+            _lower_to_wgmma(kernel, dot, operands, tensors)
     remove_dead_code(kernel)
     kernel.run_upstream("canonicalize")
 
 
-def _lower_to_wgmma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> None:
+def _lower_to_wgmma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
     shape, depth = shape_of(dot.tile), shape_of(dot.a)[1]
     b_dense = dense_axis(kernel, dot.b, depth_axis=0)
     unit = column_unit(dot.b, b_dense)
@@ -43,8 +45,8 @@ def _lower_to_wgmma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> No
     width = instruction_columns(kernel.target, columns, unit, kernel.warps * kernel.compute_roles)
     b = operands.buffer(dot.b, (depth, layout.reach(1)), b_dense, width if b_dense else depth, dot)
     a = dot.a
-    # Gathered rows pass through registers anyway, and there they need no fence before each product.
-    is_copied = is_loaded(a) and not isinstance(a.owner, tw.Gather)
+    # Rows that cannot be gathered ahead pass through registers anyway, and there they need no fence.
+    is_copied = is_loaded(a) and not (isinstance(a.owner, tw.Gather) and gathers.obstacle(kernel, a.owner, tensors))
     # An operand computed outside the dot's loop would hold its registers for the whole loop.
     if is_copied or (a.owner if isinstance(a.owner, ir.Block) else block_of(a.owner)) != block_of(dot):
         a_dense = dense_axis(kernel, a, depth_axis=1)

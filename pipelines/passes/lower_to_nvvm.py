@@ -15,6 +15,7 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
     arithmetic,
     buffers,
     debugging,
+    gathers,
     synchronisation,
     tensor_memory,
     tiles,

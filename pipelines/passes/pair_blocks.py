@@ -47,7 +47,9 @@ def pair_blocks(kernel: Kernel) -> None:
 
 def _shared_loads(kernel: Kernel, offset: ir.Value) -> list[tw.TmaLoad]:
     """The loads that do not depend on an offset, provided that both blocks take the same turns in every ring."""
-    if kernel.walk((tw.Print, tw.Assert, scf.WhileOp)) or offset in dependencies(kernel.walk(tw.Take))[1]:
+    if kernel.walk((tw.Print, tw.Assert, tw.AsyncGather, scf.WhileOp)):
+        return []
+    if offset in dependencies(kernel.walk(tw.Take))[1]:
         return []
     # The tile outside the shape still reads, and could race with the writes of a real one.
     tensors = GlobalAccesses(kernel)

@@ -3,13 +3,14 @@ from mlir import ir
 from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import name_of, renamed
-from tilewright.dialect.types import shape_of, token_type
+from tilewright.dialect.types import element_of, itemsize_of, shape_of, tile_type, token_type
+from tilewright.pipelines.analysis import gathers
 from tilewright.pipelines.analysis.flow import is_loop, serial_loops
 from tilewright.pipelines.analysis.streams import Stream, Turn, find_streams, take_turns
 from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.budget import Frugality
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import after, ancestors, before, load_whole
+from tilewright.pipelines.rewrite import after, ancestors, before, load_whole, rebuilt, users
 
 _MOST_STAGES = 12
 # Without tensor cores, several blocks share an SM, and each needs about this much in flight.
@@ -22,7 +23,8 @@ def pipeline_loads(kernel: Kernel) -> None:
     """Turns loads into TMA copies through rings of shared buffers, so that they can run ahead of their use.
 
     This applies to a kernel with operands for the tensor cores, or with loads in an inner loop. Its other loads,
-    such as an epilogue's, take turns in the same slots, and so need no memory of their own.
+    such as an epilogue's, take turns in the same slots, and so need no memory of their own. Beside Hopper's MMAs,
+    gathers run ahead too.
     """
     if Frugality.of(kernel) >= Frugality.NO_PIPELINE or kernel.cluster > 1:
         return
@@ -32,7 +34,7 @@ def pipeline_loads(kernel: Kernel) -> None:
     driving = [s for s in streams if s.filling or serial_loops(s.load)] or (streams if kernel.options.stages else [])
     for load, reason in reasons.items():
         if driving or kernel.walk(tw.Product) or serial_loops(load):
-            kernel.remark(load, f"this load does not use TMA: {reason}")
+            _say_why_not(kernel, load, reason)
     if not driving:
         return
 
@@ -48,9 +50,7 @@ def pipeline_loads(kernel: Kernel) -> None:
         plans.append(take_turns(own + riders, slot or _EPILOGUE_BYTES[-1]))
     routed = {stream.load for turns in plans for turn in turns for stream in turn.streams}
     for stream in (stream for stream in others if stream.load not in routed):
-        kernel.remark(
-            stream.load, "this load does not use TMA: it runs once for each tile, and no ring has a slot that suits it"
-        )
+        _say_why_not(kernel, stream.load, "it runs once for each tile, and no ring has a slot that suits it")
     top = kernel.body.operations[0]
     for turns in plans:
         passing = [turn for turn in turns if not turn.held]
@@ -61,6 +61,11 @@ def pipeline_loads(kernel: Kernel) -> None:
                 _route(kernel, turn, ring, top)
     for stream in (stream for turns in plans for turn in turns for stream in turn.streams):
         _retire(stream)
+
+
+def _say_why_not(kernel: Kernel, load: tw.Load | tw.Gather, reason: str) -> None:
+    missed = "this gather is not asynchronous" if isinstance(load, tw.Gather) else "this load does not use TMA"
+    kernel.remark(load, f"{missed}: {reason}")
 
 
 def _new_ring(kernel: Kernel, turns: list[Turn]) -> ir.Value:
@@ -87,16 +92,8 @@ def _route(kernel: Kernel, turn: Turn, ring: ir.Value, top: ir.OpView) -> None:
     with before(statements[max(turn.first, *(stream.position for stream in turn.streams))], leader):
         slot = tw.Acquire(ring, token_type("slot")).slot
         for stream, buffer in zip(turn.streams, buffers, strict=True):
-            load, shape = stream.load, shape_of(stream.load.tile)
-            with load.location:
-                stage = tw.StageOf(buffer, slot, buffer.type).view
-                tw.TmaLoad(
-                    load.memory,
-                    stage,
-                    load.offsets,
-                    shape if shape != shape_of(buffer) else (),
-                    unpadded=load.unpadded,
-                )
+            with stream.load.location:
+                _start(kernel, stream.load, tw.StageOf(buffer, slot, buffer.type).view)
         tw.Commit(ring, slot)
     with before(statements[turn.first], leader):
         slot = tw.Wait(ring, token_type("slot")).slot
@@ -111,9 +108,31 @@ def _route(kernel: Kernel, turn: Turn, ring: ir.Value, top: ir.OpView) -> None:
         tw.Release(ring, slot)
 
 
+def _start(kernel: Kernel, load: tw.Load | tw.Gather, stage: ir.Value) -> None:
+    shape = shape_of(load.tile)
+    if isinstance(load, tw.Gather):
+        tw.AsyncGather(load.memory, stage, _rows_for_producer(kernel, load), load.offsets, shape[1])
+    else:
+        tw.TmaLoad(load.memory, stage, load.offsets, shape if shape != shape_of(stage) else (), unpadded=load.unpadded)
+
+
+def _rows_for_producer(kernel: Kernel, gather: tw.Gather) -> ir.Value:
+    """Computes the row numbers again, beside the originals, in the layout of the warps that will make the copy."""
+    layout = gathers.chunk_layout(shape_of(gather.tile), itemsize_of(gather.tile), WARPGROUP_WARPS).renumbered({0: 0})
+    steps, copies = gathers.row_steps(gather), dict[ir.Value, ir.Value]()
+    for op in [op for op in kernel.walk() if op in steps]:
+        operands = [copies.get(operand, operand) for operand in op.operands]
+        with before(op):
+            types = [tile_type(shape_of(tile), element_of(tile), layout) for tile in op.results]
+            results = operands if isinstance(op, tw.Convert) else rebuilt(op, operands, types).results
+        copies.update(zip(op.results, results, strict=True))
+    return copies[gather.rows]
+
+
 def _retire(stream: Stream) -> None:
     if stream.filling:
         alloc = stream.filling.memory.owner
         stream.filling.erase()
-        alloc.erase()
+        for op in (alloc, *users(stream.load.tile)):
+            op.erase()
     stream.load.erase()

@@ -104,6 +104,27 @@ func.func @tma_load_outside_a_ring(%memory: !tw.global<tensor<?x?xf16>>, %buffer
 }
 
 // -----
+func.func @gather_with_an_offset_for_its_rows(%memory: !tw.global<tensor<?x?xf16>>, %buffer: !tw.shared<tensor<64x64xf16>, {swizzle = 128}>, %rows: tensor<64xi32>, %offset: i32) {
+  // expected-error @below {{tw.async_gather: the tensor and the buffer must be matrices of one element type, with a vector of rows and one offset}}
+  "tw.async_gather"(%memory, %buffer, %rows, %offset, %offset) {columns = 64} : (!tw.global<tensor<?x?xf16>>, !tw.shared<tensor<64x64xf16>, {swizzle = 128}>, tensor<64xi32>, i32, i32) -> ()
+  return
+}
+
+// -----
+func.func @gather_of_too_many_rows(%memory: !tw.global<tensor<?x?xf16>>, %buffer: !tw.shared<tensor<64x64xf16>, {swizzle = 128}>, %rows: tensor<72xi32>, %offset: i32) {
+  // expected-error @below {{tw.async_gather: the rows and the columns must lie inside the buffer}}
+  "tw.async_gather"(%memory, %buffer, %rows, %offset) {columns = 64} : (!tw.global<tensor<?x?xf16>>, !tw.shared<tensor<64x64xf16>, {swizzle = 128}>, tensor<72xi32>, i32) -> ()
+  return
+}
+
+// -----
+func.func @gather_outside_a_ring(%memory: !tw.global<tensor<?x?xf16>>, %buffer: !tw.shared<tensor<64x64xf16>, {swizzle = 128}>, %rows: tensor<64xi32>, %offset: i32) {
+  // expected-error @below {{tw.async_gather: the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`}}
+  "tw.async_gather"(%memory, %buffer, %rows, %offset) {columns = 64} : (!tw.global<tensor<?x?xf16>>, !tw.shared<tensor<64x64xf16>, {swizzle = 128}>, tensor<64xi32>, i32) -> ()
+  return
+}
+
+// -----
 func.func @tma_load_into_a_full_slot(%memory: !tw.global<tensor<?x?xf16>>, %offset0: i32, %offset1: i32) {
   %ring = "tw.new_ring"() {stages = 2} : () -> !tw.ring
   %all = "tw.alloc"(%ring) : (!tw.ring) -> !tw.shared<tensor<64x64xf16>, {swizzle = 128}>

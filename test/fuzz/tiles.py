@@ -102,9 +102,9 @@ class TileWriter(Program):
         self.fill_buffer(buffer)
         return self._read(buffer, shape)
 
-    def _gather(self, shape, dtype):
-        rows = self.tile(shape[:1], self.pick("int32", "int32", "int64"))
-        offsets = [self.offset() for _ in shape[1:]]
+    def _gather(self, shape, dtype, along=None):
+        rows = (self.load if along and self.chance(0.8) else self.tile)(shape[:1], self.pick("int32", "int32", "int64"))
+        offsets = [self.offset(counter) for counter in (along or [None] * len(shape))[1:]]
         view = self.input_view([12, *(at.most + size for at, size in zip(offsets, shape[1:], strict=True))], dtype)
         text = f"{view}.gather({rows} + tw.arange({shape[0]}) % 9, {listed(offsets)}, {shape}{self._fill(dtype)})"
         return self.define(text, shape, dtype, True)
@@ -241,7 +241,9 @@ class TileWriter(Program):
     def _operand(self, shape, dtype, along, transposed):
         if transposed:
             return f"{self._operand(shape[::-1], dtype, along[::-1], False)}.T"
-        return self.load(shape, dtype, along) if self.chance(0.65) else self.small(shape, dtype)
+        if self.chance(0.35):
+            return self.small(shape, dtype)
+        return (self._gather if self.chance(0.15) else self.load)(shape, dtype, along)
 
     def number(self):
         """A run-time number from 0 to 2, which may depend on a tile."""

@@ -41,7 +41,7 @@ func.func @gathered_rows_stay_with_their_warp(
   // CHECK:      "tw.gather"
   // CHECK:      "tw.wgmma"(%[[FRAGMENTS]],
   %sum = scf.for %k = %c0 to %depth step %c64 iter_args(%acc = %zeros) -> !acc : i32 {
-    %a = "tw.gather"(%x, %rows, %k) : (!halves, tensor<64xi32>, i32) -> !operand
+    %a = "tw.gather"(%x, %rows, %k) {fill = 1} : (!halves, tensor<64xi32>, i32) -> !operand
     %b = "tw.load"(%x, %k, %c0) : (!halves, i32, i32) -> !operand
     %next = "tw.dot"(%a, %b, %acc) : (!operand, !operand, !acc) -> !acc
     scf.yield %next : !acc
