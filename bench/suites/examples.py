@@ -67,13 +67,13 @@ def loss() -> Contest:
     return _contest(cross_entropy.cross_entropy, peer, inputs, out, tolerance=2**-16, work=work, unit="GB/s")
 
 
-def routed(kernel: Callable[..., Any], n: int) -> Contest:
+def routed(n: int) -> Contest:
     def peer(x: Any, sources: Any, w: Any, targets: Any) -> Any:
         return x.new_empty(TOKENS, n).index_put_((targets,), x[sources] @ w.T)
 
     sources, targets = (torch.randperm(TOKENS, dtype=torch.int32, device="cuda") for _ in range(2))
     inputs = randn(TOKENS, WIDTH), sources, randn(n, WIDTH), targets
-    return _contest(kernel, peer, inputs, _empty(TOKENS, n), work=2e-12 * TOKENS * n * WIDTH)
+    return _contest(gather_scatter.routed_matmul, peer, inputs, _empty(TOKENS, n), work=2e-12 * TOKENS * n * WIDTH)
 
 
 def rotated() -> Contest:
@@ -91,7 +91,6 @@ CASES = {
     **{f"scaled operand, N={n}": partial(scaled, n) for n in (WIDTH, INNER)},
     **{f"split-K, M={m}": partial(gradient, m) for m in (128, 1024)},
     "cross entropy": loss,
-    **{f"gather and scatter, N={n}": partial(routed, gather_scatter.route, n) for n in (WIDTH, INNER)},
-    f"gather and scatter, N={INNER}, kept in one kernel": partial(routed, gather_scatter.routed_matmul, INNER),
+    **{f"gather and scatter, N={n}": partial(routed, n) for n in (WIDTH, INNER)},
     "rotary": rotated,
 }

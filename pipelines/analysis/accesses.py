@@ -1,5 +1,6 @@
 """What each op touches once memory is placed, and whether two such accesses can collide."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -74,6 +75,18 @@ def touches_of(op: ir.OpView, tensors: GlobalAccesses, spread: bool, paired: boo
     if isinstance(op, tw.RegionFree):
         touches.append(Touch(op, Place("tmem", op.region, 0, op.region.owner.columns), True, remote=paired))
     return touches
+
+
+def likeness(touch: Touch) -> Hashable:
+    """What decides how an access collides with others. Of those with the same likeness, one can stand for all."""
+    op = touch.op
+    if touch.place.space != "shared":
+        return touch
+    if isinstance(op, tw.TmaStore):
+        return touch.place, op.buffer, op.band
+    if isinstance(op, tw.Load | tw.Store):
+        return touch.place, op.memory, touch.writes, op.tile.type, tuple(map(constant_of, op.offsets))
+    return touch
 
 
 def collide(earlier: Touch, later: Touch, tensors: GlobalAccesses) -> bool:

@@ -1,5 +1,6 @@
 """Which allocations a buffer value may name, and who uses a ring."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -69,7 +70,7 @@ class RingEnds:
             raise error_at(self.ring, f"a ring must have one {end} role, and this one has {len(roles)}")
         return min(roles, key=lambda role: role.first_warp)
 
-    @property
+    @functools.cached_property
     def holds_tmem(self) -> bool:
         return any(space_of(declaration.buffer) == "tmem" for declaration in self.buffers)
 

@@ -14,7 +14,7 @@ from mlir.dialects import func, scf
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis.accesses import Place, Touch, collide, same_threads, same_warps, touches_of
+from tilewright.pipelines.analysis.accesses import Place, Touch, collide, likeness, same_threads, same_warps, touches_of
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.in_flight import Need, Pending, Scope, State, Step, advanced, to_finish
@@ -62,6 +62,7 @@ class Hazards:
         self._warps = kernel.whole.warps
         self._loops = {op: _Loop(op, self._touches) for op in self._order if is_loop(op)}
         self._insertions = self._discoveries = 0
+        self._likeness = functools.cache(likeness)
         self._parted_by = functools.cache(self._barrier_between)
 
     def find(self) -> None:
@@ -178,9 +179,11 @@ class Hazards:
                 unseen.append(pending)
             elif pending.awaits_fence and (pending.slot is not None or pending.touch in self._feeding_hardware):
                 unfenced.append(pending)
-        # Of the accesses to one place that lack only a fence, the last can stand for all.
-        unfenced.sort(key=lambda pending: self._order[pending.touch.op])
-        return frozenset([*unseen, *{(p.touch.place, p.touch.writes, p.slot): p for p in unfenced}.values()])
+        # The last of like accesses can stand for all, and so can the last of those to one place that lack only a fence.
+        for kept in (unseen, unfenced):
+            kept.sort(key=lambda pending: self._order[pending.touch.op])
+        unlike = {(self._likeness(p.touch), *p[1:]): p for p in unseen}.values()
+        return frozenset([*unlike, *{(p.touch.place, p.touch.writes, p.slot): p for p in unfenced}.values()])
 
     def _supply(self, op: ir.OpView, needs: list[Need], state: State) -> State:
         for inserted in self._remedy(op, needs, state) if needs else ():

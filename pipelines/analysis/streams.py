@@ -12,7 +12,7 @@ from tilewright.pipelines.analysis import gathers, tma
 from tilewright.pipelines.analysis.flow import dependencies, serial_loops
 from tilewright.pipelines.analysis.views import GlobalAccesses, may_follow, view_of
 from tilewright.pipelines.kernel import Kernel
-from tilewright.pipelines.rewrite import block_of, statement_in, users
+from tilewright.pipelines.rewrite import ancestors, block_of, statement_in, users
 
 
 @dataclass
@@ -157,10 +157,10 @@ def take_turns(streams: list[Stream], slot_bytes: int | None) -> list[Turn]:
     by_block: dict[ir.Block, list[Stream]] = defaultdict(list)
     for stream in streams:
         by_block[block_of(stream.load)].append(stream)
+    nested = {around for stream in streams for around in ancestors(stream.load)}
     turns = []
     for block, members in by_block.items():
         statements = list(block)
-        nested = {statement_in(block, stream.load) for stream in streams if block_of(stream.load) != block}
         nests = [position for position, op in enumerate(statements) if op in nested]
         local: list[Turn] = []
         for stream in sorted(members, key=lambda stream: (stream.first, stream.position)):
