@@ -1,7 +1,8 @@
 """A product whose left operand is scaled on its way in, (x * scale) @ w.T, as when a norm's weight is fused.
 
 An operand of `dot` may be any tile. A computed one reaches the tensor cores from registers on Hopper, and from tensor
-memory on Blackwell, while the loads behind it still run ahead.
+memory on Blackwell, while the loads behind it still run ahead. A warpgroup waits for each such product, so this
+tile has three of them, of 64 rows each: two keep the tensor cores busy while the third scales.
 """
 
 import ml_dtypes
@@ -11,7 +12,7 @@ import tilewright as tw
 
 
 @tw.jit
-def scaled_matmul(x, scale, w, out, BM: tw.constexpr = 128, BN: tw.constexpr = 256, BK: tw.constexpr = 64):
+def scaled_matmul(x, scale, w, out, BM: tw.constexpr = 192, BN: tw.constexpr = 192, BK: tw.constexpr = 64):
     for m, n in tw.tiles(out.shape, (BM, BN)):
         acc = tw.zeros((BM, BN), tw.float32)
         for k in range(0, x.shape[1], BK):
@@ -27,8 +28,8 @@ def reference(x, scale, w, out):
 
 def main():
     random = np.random.default_rng(0)
-    x, scale, w = (random.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in [(140, 136), 136, (72, 136)])
-    tw.check(scaled_matmul, x, scale, w, np.empty((140, 72), x.dtype), reference=reference)
+    x, scale, w = (random.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in [(200, 136), 136, (72, 136)])
+    tw.check(scaled_matmul, x, scale, w, np.empty((200, 72), x.dtype), reference=reference)
     print("scaled operand: matches the float64 reference")
 
 
