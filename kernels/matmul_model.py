@@ -28,6 +28,8 @@ class Costs(NamedTuple):
     latency: float = 0.928
     # Moving a row also takes power, which lowers the clock even where the move itself is hidden.
     fetch_power: float = 7.13e-05
+    # The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
+    promotion: float = 0.035
     # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
     tile: float = 0.0257
     store: float = 3.6e-05
@@ -52,6 +54,7 @@ class Problem(NamedTuple):
     k_bytes: int
     accumulators: int
     sms: int
+    promote: bool = False
 
 
 class Tiles(NamedTuple):
@@ -82,7 +85,7 @@ def estimate(problem: Problem, heights: NDArray[Any], tiles: Tiles) -> tuple[NDA
 
 
 def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> NDArray[Any]:
-    batches, n, k_bytes, accumulators, sms = problem
+    batches, n, k_bytes, accumulators, sms, promote = problem
     tall, wide = np.where(tiles.swapped, tiles.columns, tiles.rows), np.where(tiles.swapped, tiles.rows, tiles.columns)
     fragments = accumulators * _ceil(tall, FRAGMENT_ROWS)
     slot_bytes = (_ceil(tall, FRAGMENT_ROWS) * FRAGMENT_ROWS + accumulators * wide) * tiles.depth_bytes
@@ -97,6 +100,7 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> N
         costs.step * STEP_BYTES / tiles.depth_bytes,
         costs.latency * STEP_BYTES / tiles.depth_bytes / stages,
     )
+    step = step * (1 + costs.promotion * (promote & (tall < 3 * FRAGMENT_ROWS)))
     steps = _ceil(_ceil(k_bytes, tiles.depth_bytes), splits) * tiles.depth_bytes / STEP_BYTES
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * accumulators * tiles.rows * tiles.columns
     count = batches * splits * _ceil(m, tiles.rows) * _ceil(n, tiles.columns)

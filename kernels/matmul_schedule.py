@@ -77,9 +77,8 @@ def plan(
     """A schedule, and into how many parts it divides K. `reads_tiles` says that the epilogue loads whole tiles."""
     if not uses_tensor_cores(dtype, tf32, device):
         return _without_tensor_cores(batches, m, n, accumulators * (2 if dtype.bits == 64 else 1), device.sms), 1
-    promote = promotes(dtype, device)
-    problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms)
-    schedules, tiles = _menu(problem, dtype.itemsize, promote, device.has_tmem, reads_tiles, m > _TALLEST)
+    problem = Problem(batches, n, k * dtype.itemsize, accumulators, device.sms, promotes(dtype, device))
+    schedules, tiles = _menu(problem, dtype.itemsize, device.has_tmem, reads_tiles, m > _TALLEST)
     times, splits = matmul_model.estimate(problem, np.array([m]), tiles)
     best = int(times[0].argmin())
     return schedules[best], int(splits[0, best])
@@ -113,10 +112,10 @@ def _without_tensor_cores(batches: int, m: int, n: int, held: int, sms: int) -> 
 
 @functools.lru_cache(maxsize=1024)
 def _menu(
-    problem: Problem, itemsize: int, promote: bool, has_tmem: bool, reads_tiles: bool, is_taller: bool
+    problem: Problem, itemsize: int, has_tmem: bool, reads_tiles: bool, is_taller: bool
 ) -> tuple[list[Schedule], Tiles]:
     """The few schedules that between them come closest to the best at every M."""
-    candidates, tiles = _candidates(problem.accumulators, itemsize, promote, has_tmem, reads_tiles)
+    candidates, tiles = _candidates(problem.accumulators, itemsize, problem.promote, has_tmem, reads_tiles)
     times, _ = matmul_model.estimate(problem, _HEIGHTS, tiles)
     regrets = times / times.min(axis=1, keepdims=True) - 1
     # One bad M counts for more than many slightly slow ones.
@@ -150,6 +149,8 @@ def _candidates(
         if not (reads_tiles and wide > 128 and wide % 64)
     ] or [(FRAGMENT_ROWS, 16)]
     tiles = [(tall, wide, False) for tall, wide in shapes] + [(wide, tall, True) for tall, wide in shapes]
+    # Three warpgroups have just the registers to promote this much.
+    tiles += [(192, 128, False)] * (promote and accumulators == 1 and not reads_tiles)
     # A short matrix is bound by memory, so it matters only that its tiles share N out evenly.
     tiles += [(16, narrow, True) for narrow in range(8, FRAGMENT_ROWS, 8)]
     schedules = []
