@@ -17,6 +17,7 @@ from tilewright.launching import Launchable
 from tilewright.runtime import cache
 from tilewright.runtime.array import Array
 from tilewright.runtime.bounded import BoundedCache
+from tilewright.runtime.compare import check_tolerances
 from tilewright.runtime.devices import place_of
 from tilewright.runtime.executable import Call
 from tilewright.runtime.gpu import Gpu
@@ -231,6 +232,7 @@ def autotune(  # type: ignore[misc]
     """
     if isinstance(kernel, list | tuple) and configs is None:
         kernel, configs = None, kernel
+    check_tolerances(rtol, atol)
     bases = [{}] if configs is None else list(configs)
     if not all(isinstance(config, Mapping) for config in bases):
         raise TypeError("configs must be a list of dicts, such as [dict(BN=128, stages=4)]")

@@ -69,6 +69,7 @@ def test_worker_processes_compile_and_report_failures():
         (lambda: tw.autotune(accumulate, BLOK=[32]), TypeError, "BLOK is neither"),
         (lambda: tw.autotune(accumulate, BLOCK=32), TypeError, "must list the values"),
         (lambda: tw.autotune(accumulate, []), ValueError, "at least one"),
+        (lambda: tw.autotune(accumulate, BLOCK=[32], rtol=-1), ValueError, "rtol must be zero or more"),
         (lambda: tw.autotune(BLOCK=[32])(print), TypeError, "above @tw.jit"),
         (lambda: tw.autotune(accumulate, BLOCK=[32])(ramp(4), ramp(4), 64), TypeError, "BLOCK is chosen"),
         (lambda: tw.autotune(accumulate, [TOO_LARGE])(ramp(4), np.zeros(4, "f4")), tw.CompileError, "shared memory"),

@@ -157,6 +157,24 @@ def test_few_tiles_and_a_long_k_split_it():
     assert plan(4096, 4096, 32768)[1] == 1
 
 
+def test_a_short_matrix_gives_nearly_every_sm_its_own_part_of_the_weights():
+    schedule, _ = plan(16, 8192, 8192)
+    assert 120 <= tw.cdiv(8192, schedule.columns) <= 132
+
+
+def test_a_grid_shrinks_only_a_little_and_only_to_fill_its_waves():
+    def blocks(m):
+        return matmul_schedule.even_grid(Schedule(128, 256, 64), 1, m, 4096, 132)
+
+    assert (blocks(4096), blocks(1024), blocks(1152)) == (128, None, None)
+
+
+def test_an_even_grid_covers_every_tile(device, monkeypatch):
+    monkeypatch.setattr(matmul_schedule, "even_grid", lambda *problem: 2)
+    a, b = whole(263, 40), whole(397, 40).T
+    assert_equal(matmul(a, b), product(a, b), np.float16)
+
+
 @pytest.mark.parametrize(("n", "k"), [(4096, 4096), (28672, 4096), (8192, 28672), (1000, 77), (256, 16384)])
 def test_a_sweep_of_m_compiles_a_dozen_kernels_at_most(n, k):
     schedules = {plan(m, n, k)[0] for m in range(1, 8193, 3)}

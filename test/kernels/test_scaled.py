@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.kernels import scaled_matmul
+from tilewright.kernels import matmul_schedule, scaled_matmul
 
 e4m3, e5m2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 M, N, K = 150, 144, 272
@@ -36,6 +36,15 @@ def test_each_kind_of_scale(device, of_a, of_b):
     out = scaled_matmul(a, b, scale_a, scale_b, bias, epilogue=lambda acc, bias: acc + bias, out_dtype=np.float32)
     expected = (a.astype(float) * spread(scale_a, a.shape)) @ (b.astype(float) * spread(scale_b, b.shape)) + bias
     np.testing.assert_array_equal(out, expected)
+
+
+def test_a_large_product_is_promoted_by_three_warpgroups(device, monkeypatch):
+    chosen = matmul_schedule.plan(1, 8192, 8192, 8192, tw.float8_e4m3fn, 1, False, tw.Device("sm_90a", 132))
+    assert chosen[0].promote and chosen[0].rows == 192
+    monkeypatch.setattr(matmul_schedule, "plan", lambda *problem: chosen)
+    a, b, one = whole(201, K, dtype=e4m3), whole(N, K, dtype=e4m3).T, np.ones(1, np.float32)
+    out = scaled_matmul(a, b, one, one, out_dtype=np.float32)
+    np.testing.assert_array_equal(out, a.astype(float) @ b.astype(float))
 
 
 @pytest.mark.gpu

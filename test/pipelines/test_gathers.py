@@ -77,6 +77,22 @@ def test_row_numbers_are_computed_again_at_each_step(device):
     assert gathers_ahead(device) == (device.target == "sm_90a")
 
 
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (("columns = 64", "columns = 60"), "multiples of 16 bytes"),
+        (("columns = 64", "columns = 32"), "the rows need the layout"),
+    ],
+)
+def test_the_verifier_refuses_a_gather_that_threads_cannot_make(fault, complaint, tmp_path):
+    halves, numbers = tw.spec(tw.float16, 2), tw.spec(tw.int32, 1)
+    text = routed.compile(halves, numbers, halves, halves, "left", target="sm_90a").mlir("async")
+    assert fault[0] in text
+    (tmp_path / "faulty.mlir").write_text(text.replace(*fault))
+    with pytest.raises(tw.CompileError, match=complaint):
+        tw.load_kernel(tmp_path / "faulty.mlir")
+
+
 @tw.jit
 def by_running_sum(x, steps, w, out):
     rows, acc = tw.cumsum(steps.load((0,), (64,)), 0), tw.zeros((64, 64), tw.float32)

@@ -1,5 +1,6 @@
 // RUN: tilewright-opt %s --lower-to=async --target=sm_90a | FileCheck %s --check-prefixes=CHECK,HOPPER
 // RUN: tilewright-opt %s --lower-to=async --target=sm_100a | FileCheck %s --check-prefixes=CHECK,BLACKWELL
+// RUN: tilewright-opt %s --lower-to=placed --target=sm_90a | FileCheck %s --check-prefix=PLACED
 !halves = !tw.global<tensor<?x?xf16>>
 !floats = !tw.global<tensor<?x?xf32>>
 !operand = tensor<128x128xf16>
@@ -22,6 +23,12 @@
 // BLACKWELL:      "tw.tma_load"
 // BLACKWELL:      scf.for
 // BLACKWELL:      "tw.tma_load"
+
+// The fence that the slot's release needs is hidden behind the running product.
+// PLACED:      "tw.wgmma"
+// PLACED-NEXT: "tw.proxy_fence"
+// PLACED-NEXT: "tw.wgmma_wait"
+// PLACED-NEXT: "tw.release"
 func.func @computed_operand(%x: !halves {tw.dense = 1, tw.aligned}, %out: !floats, %depth: i32) {
   %c0 = arith.constant 0 : i32
   %c128 = arith.constant 128 : i32

@@ -62,3 +62,14 @@ func.func @fixed_stages_that_do_not_fit() {
   %buffer = "tw.alloc"(%ring) : (!tw.ring) -> !tw.shared<tensor<128x256xf16>, {swizzle = 128}>
   return
 }
+
+// -----
+// CHECK-LABEL: @a_small_vector_is_not_padded_in_every_slot
+func.func @a_small_vector_is_not_padded_in_every_slot() {
+  %ring = "tw.new_ring"() {stages = 4} : () -> !tw.ring
+  // CHECK: stride = 8192
+  // CHECK: stride = 128
+  %tile = "tw.alloc"(%ring) : (!tw.ring) -> !tw.shared<tensor<64x64xf16>, {swizzle = 128}>
+  %vector = "tw.alloc"(%ring) : (!tw.ring) -> !tw.shared<tensor<64xf16>, {}>
+  return
+}
