@@ -54,7 +54,7 @@ class Hazards:
         self._paired = any(ends.ring.paired for ends in self._rings.values())
         self._spread = kernel.cluster > 1 and not self._paired
         joint = any(op.paired for op in kernel.walk(tw.Mma))
-        self._order = {op: position for position, op in enumerate(kernel.walk())}
+        self._order = {op: position for position, op in enumerate((kernel.function, *kernel.walk()))}
         self._touches = {op: touches_of(op, self._tensors, self._spread, joint) for op in self._order}
         touches = list(itertools.chain(*self._touches.values()))
         hardware = {t.place for t in touches if t.agent is not Agent.THREADS and t.place.space == "shared"}

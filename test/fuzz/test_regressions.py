@@ -146,3 +146,14 @@ def test_the_hazards_of_a_deep_nest_are_found_in_few_rounds(monkeypatch):
     monkeypatch.setattr(Hazards, "_round", lambda *arguments: rounds.append(1) or one_round(*arguments))
     kernel.compile(tw.spec(tw.float32, 2), DEPTH=12, target="sm_90a")
     assert 12 <= len(rounds) <= 12 * 8
+
+
+def test_a_block_of_a_cluster_meets_itself_before_it_meets_the_others(device):
+    @tw.jit(cluster=2, warps=4)
+    def symmetric(x, out):
+        tile = x.load((0, 0), (32, 32))
+        out.store((0, 0), tile + tile.T)
+
+    x, out = digits(32, 32), np.zeros((32, 32), np.float16)
+    symmetric[1](x, out)
+    assert (out == x + x.T).all()
