@@ -60,8 +60,20 @@ def _new_accumulator(dot: tw.Dot, kind: ir.Type) -> ir.Value:
         return tw.Alloc(kind).buffer
 
 
+def _continued(dot: tw.Dot, kind: ir.Type) -> tw.Alloc | None:
+    """The buffer of an earlier dot in the same block, if this one takes that result as its accumulator, and alone."""
+    load = dot.acc.owner
+    if not isinstance(load, tw.Load) or len(list(load.tile.uses)) > 1 or load.memory.type != kind:
+        return None
+    is_accumulator = any(isinstance(user, tw.Mma) and user.acc == load.memory for user in users(load.memory))
+    in_block = is_accumulator and block_of(load.memory.owner) == block_of(load) == block_of(dot)
+    return load.memory.owner if in_block else None
+
+
 def _fresh(dot: tw.Dot, kind: ir.Type) -> tuple[ir.Value, ir.Value]:
     with before(dot):
+        if earlier := _continued(dot, kind):
+            return earlier.buffer, constant(1, int_type(1))
         acc, starts_at_zero = _new_accumulator(dot, kind), constant_of(dot.acc) == 0
         if not starts_at_zero:
             store_whole(acc, dot.acc)
@@ -84,6 +96,7 @@ def _resident(dot: tw.Dot, kind: ir.Type, position: int) -> tuple[ir.Value, ir.V
     """Moves a carried value into TMem for the whole loop. Registers hold it only while something reads it."""
     loop = dot.parent.opview
     carried, initial, final = loop.inner_iter_args[position], loop.initArgs[position], loop.results[position]
+    earlier = _continued(dot, kind)
     only_accumulates = dot.acc == carried and len(list(carried.uses)) == 1
     overwrites_first = only_accumulates and constant_of(initial) == 0
     with before(loop, dot):
@@ -96,12 +109,14 @@ def _resident(dot: tw.Dot, kind: ir.Type, position: int) -> tuple[ir.Value, ir.V
             result = arith.select(truth(less(index(loop.lowerBound), index(loop.upperBound))), result, initial)
         final.replace_all_uses_with(result)
     with before(dot):
-        if dot.acc != carried:
+        if dot.acc != carried and not earlier:
             store_whole(acc, dot.acc)
         is_first = equal(index(loop.induction_variable), index(loop.lowerBound)) if overwrites_first else False
         accumulate = arith.xori(truth(is_first), constant(1, int_type(1)))
     if readers := [statement_in(loop.body, user) for user in users(carried) if user != dot]:
-        first = next(op for op in loop.body if op in readers)
+        first = next(op for op in loop.body if op in readers or op == earlier)
         with before(first, dot):
             carried.replace_all_uses_with(load_whole(acc, carried.type))
+    if earlier:
+        replace(earlier, acc)
     return acc, accumulate

@@ -157,3 +157,18 @@ def test_a_block_of_a_cluster_meets_itself_before_it_meets_the_others(device):
     x, out = digits(32, 32), np.zeros((32, 32), np.float16)
     symmetric[1](x, out)
     assert (out == x + x.T).all()
+
+
+def test_dots_that_continue_one_accumulator_share_its_tensor_memory(device):
+    @tw.jit
+    def two_products(x, w, out):
+        acc, earlier = tw.zeros((256, 160), tw.float32), tw.zeros((256,), tw.float32)
+        for k in range(0, x.shape[1], 64):
+            first = tw.dot(x.load((0, k), (256, 32)), w.load((0, k), (160, 32)).T, acc)
+            earlier += tw.max(acc, 1)
+            acc = tw.dot(x.load((0, k + 32), (256, 32)), w.load((0, k + 32), (160, 32)).T, first)
+        out.store((0, 0), acc + earlier[:, None])
+
+    x, w, out = digits(256, 128), digits(160, 128), np.zeros((256, 160), np.float32)
+    two_products[1](x, w, out)
+    assert (out == product(x, w) + product(x[:, :64], w[:, :64]).max(1, keepdims=True)).all()
