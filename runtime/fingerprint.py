@@ -123,7 +123,7 @@ class _Walk:
             return value
         if None in paths or type(value) in _ATOMS or isinstance(value, _CONTAINERS):
             return self.key(value)
-        return tuple([self._follow(_attribute, value, step, rest) for step, rest in paths.items() if step])
+        return tuple([self._follow(read_attribute, value, step, rest) for step, rest in paths.items() if step])
 
     def _state(self, value: Any) -> Hashable:
         if isinstance(value, dict | types.MappingProxyType):
@@ -201,7 +201,7 @@ def _cell_value(cell: types.CellType, name: str, default: object) -> object:
         return default
 
 
-def _attribute(holder: object, name: str, default: object) -> object:
+def read_attribute(holder: object, name: str, default: object) -> object:
     try:
         return getattr(holder, name)
     except Exception:  # a property that fails is the tracer's to report, if the kernel reaches it

@@ -114,7 +114,13 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
 def note_writes(tensors: Sequence[object]) -> None:
     """Tells PyTorch that its tensors have changed, so that it refuses a backward pass that saved the old values."""
     if tensors:
-        sys.modules["torch"].autograd.graph.increment_version(tensors)
+        write_noter()(tensors)
+
+
+def write_noter() -> Callable[[Sequence[object]], None]:
+    """What `torch.autograd.graph.increment_version` calls. That wrapper costs twice as much as its work."""
+    torch = sys.modules["torch"]
+    return getattr(torch._C, "_increment_version", torch.autograd.graph.increment_version)  # type: ignore[no-any-return]
 
 
 def _from_cuda_array_interface(tensor: Any) -> Array:

@@ -15,9 +15,10 @@ from typing import Any, TypeAlias
 from tilewright.runtime.array import Array, byte_range
 from tilewright.runtime.bounded import BoundedCache
 from tilewright.runtime.devices import simulation
-from tilewright.runtime.fingerprint import fingerprint, still_hold
+from tilewright.runtime.fingerprint import fingerprint
 from tilewright.runtime.gpu_launch import GpuLaunch, Parameters
-from tilewright.runtime.interop import as_array, is_fake, is_tensor, note_writes
+from tilewright.runtime.guards import Guards
+from tilewright.runtime.interop import as_array, is_fake, is_tensor, write_noter
 from tilewright.runtime.live_scalars import LiveScalars
 from tilewright.runtime.overlap import touching
 from tilewright.runtime.packed import Packed
@@ -81,17 +82,18 @@ class _Plan:
     """A recorded call."""
 
     def __init__(self, recorded: Recording, result: object) -> None:
-        self.guards = list(recorded.guards.values())
+        self.guards = Guards(recorded.guards.values())
         self.makers = recorded.makers
         self.written = sorted(recorded.written)
+        self._note_writes = write_noter() if self.written else None
         self.steps = [(launch, places, stream_getter(library)) for launch, places, library in recorded.launches]
         # Caches count tensors, and a list's table weighs as much as its members would.
         self.weight = 8 + len(recorded.tensors) + sum(launch.table_words for launch, _, _ in recorded.launches) // 5
         self.result = _describe(result, {id(tensor): index for index, tensor in enumerate(recorded.tensors)})
 
     def run(self, tensors: list[Any], addresses: tuple[int, ...], scalars: dict[str, int]) -> Any:
-        if self.written:
-            note_writes([tensors[index] for index in self.written])
+        if self._note_writes:
+            self._note_writes([tensors[index] for index in self.written])
         if self.makers:
             found = [*addresses]
             for make in self.makers:
@@ -165,7 +167,7 @@ def replay(
     plan = _plans_at.get((family, addresses))
     if plan is None and family and (plan := _plans.get(family.arrangement(addresses))):
         _plans_at.put((family, addresses), plan, plan.weight)
-    if plan and still_hold(plan.guards):
+    if plan and plan.guards.hold():
         return plan.run(tensors, addresses, scalars)
     if key in _unrecorded:
         return function(*args, **kwargs)

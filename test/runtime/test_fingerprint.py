@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.runtime.fingerprint import fingerprint, still_hold
+from tilewright.runtime.guards import Guards
 
 SOURCE = """
 import functools, types
@@ -53,7 +54,9 @@ def after(statement):
     namespace, guards = {"__name__": "user"}, {}
     exec(SOURCE, namespace)
     before = fingerprint(namespace["kernel"], guards)
+    quick = Guards(guards.values())
     exec(statement, namespace)
+    assert quick.hold() == still_hold(guards.values())
     return fingerprint(namespace["kernel"]) == before, still_hold(guards.values())
 
 
