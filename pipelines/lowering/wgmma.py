@@ -32,6 +32,7 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
     a = None if is_tile(op.a) else Operand(lowering, op.a, 1, group % down * WGMMA_ROWS)
     # The empty assembly pins each register above the fence. LLVM would otherwise be free to compute it below.
     words = [] if a else _pinned(to_words(elements(lowering.get(op.a))))
+    lowering.objects[op.tile] = words
     overwrites, acc = constant_of(op.acc) == 0, elements(lowering.get(op.acc))
     if not (overwrites or isinstance(op.acc.owner, ir.Block | tw.Wgmma)):
         acc = _pinned(acc)
@@ -121,6 +122,8 @@ def _wait(lowering: Lowering, op: tw.WgmmaWait) -> ir.Value | None:
     if op.acc is None:
         nvvm.WgmmaWaitGroupSyncOp(op.pending)
         return None
-    # The wait takes and returns the accumulator, so that LLVM cannot move a read of it above.
+    # The wait takes and returns the accumulator, so that LLVM cannot move a read of it above. It takes an operand in
+    # registers too, so that LLVM does not give those to another value meanwhile.
+    operand = lowering.objects.get(op.acc, ())
     acc, text = elements(lowering.get(op.acc)), f"wgmma.wait_group.sync.aligned {op.pending};"
-    return as_vector([assembly_op(text, [register.type for register in acc], (), acc).res])
+    return as_vector([assembly_op(text, [register.type for register in acc], operand, acc).res])

@@ -172,3 +172,16 @@ def test_dots_that_continue_one_accumulator_share_its_tensor_memory(device):
     x, w, out = digits(256, 128), digits(160, 128), np.zeros((256, 160), np.float32)
     two_products[1](x, w, out)
     assert (out == product(x, w) + product(x[:, :64], w[:, :64]).max(1, keepdims=True)).all()
+
+
+def test_a_load_that_starts_early_spares_the_registers_of_a_running_product(device):
+    @tw.jit
+    def cropped(x, w, out):
+        acc = tw.zeros((100, 16), tw.int32)
+        for k in range(0, w.shape[1], 32):
+            acc = tw.dot(x.load((0, k), (103, 32))[:100], w.load((0, k), (16, 32)).T, acc)
+        out.store((0, 0), acc)
+
+    x, w, out = digits(96, 103, dtype=np.int8).T, digits(16, 99, dtype=np.int8)[:, :96], np.zeros((100, 16), np.int32)
+    cropped[1](x, w, out)
+    assert (out == product(x[:100], w)).all()
