@@ -135,7 +135,7 @@ class Lowering:
         self.solo = False
         self.dependent = bool(kernel.options.dependent)
         self.parameters: dict[Parameter, ir.Value] = {}
-        # What stands for each view, ring and region, and the operand behind a wgmma's result: none of them is a single value.
+        # What is not a single value: each view, ring and region, and the operand behind a wgmma's result.
         self.objects: dict[ir.Value, Any] = {}
         # For the block of each role that gathers, the `Landing` of its copies.
         self.landings: dict[ir.Block, Any] = {}
