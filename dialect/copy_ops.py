@@ -1,7 +1,5 @@
 """Ops for asynchronous copies between global and shared memory."""
 
-from mlir import ir
-
 from tilewright.dialect.async_ops import Acquire, GroupWait, StageOf
 from tilewright.dialect.attributes import FLAG, INT, INTS
 from tilewright.dialect.declare import Agent, Attribute, Count, Op, Operand, Stage, reads, rule, writes
@@ -34,11 +32,9 @@ class TmaCopy(Op):
         return self.shape or shape_of(self.buffer)
 
 
-_FILLS_A_SLOT = "the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`"
-
-
-def _is_acquired(buffer: ir.Value) -> bool:
-    return isinstance(buffer.owner, StageOf) and isinstance(buffer.owner.slot.owner, Acquire)
+@rule("the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`")
+def _fills_a_slot(op: "TmaLoad | AsyncGather") -> bool:
+    return isinstance(op.buffer.owner, StageOf) and isinstance(op.buffer.owner.slot.owner, Acquire)
 
 
 class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
@@ -55,9 +51,7 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     multicast = Attribute(FLAG, False)
     unpadded = Attribute(INT, None)
 
-    @rule(_FILLS_A_SLOT)
-    def buffer_is_acquired(self) -> bool:
-        return _is_acquired(self.buffer)
+    buffer_is_acquired = _fills_a_slot
 
 
 class AsyncGather(Op, name="async_gather", stage=Stage.ASYNC):
@@ -84,9 +78,7 @@ class AsyncGather(Op, name="async_gather", stage=Stage.ASYNC):
         layout = memory_of(self.buffer).layout
         return self.box[0] <= layout.rows and 0 < self.columns <= layout.shape[layout.dense]
 
-    @rule(_FILLS_A_SLOT)
-    def buffer_is_acquired(self) -> bool:
-        return _is_acquired(self.buffer)
+    buffer_is_acquired = _fills_a_slot
 
     @property
     def box(self) -> tuple[int, ...]:

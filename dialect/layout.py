@@ -119,6 +119,10 @@ class Layout:
         """The extent that the digits cover along an axis, padding included."""
         return extent(self.along(axis))
 
+    def farthest_start(self, rank: int) -> list[int]:
+        """Along each axis, the largest coordinate that any thread's first register has."""
+        return [*steps(self.owners, rank).max(axis=0).tolist()]
+
     def contiguous(self, axis: int) -> int:
         """How many neighbours along an axis a thread holds together."""
         return next((digit.size for digit in self.registers if (digit.axis, digit.stride) == (axis, 1)), 1)

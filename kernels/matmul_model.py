@@ -1,6 +1,6 @@
 """Estimates a matmul's time from its waves of tiles, what each step costs an SM, and the traffic to DRAM.
 
-The constants are microseconds, fitted by least squares to timings of many tiles and shapes on an H100.
+The constants are microseconds, fitted to timings of many tiles and shapes on an H100.
 """
 
 from typing import Any, NamedTuple

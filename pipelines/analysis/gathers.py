@@ -18,6 +18,11 @@ def chunk_layout(shape: tuple[int, ...], itemsize: int, warps: int) -> Layout:
     return coalesced(shape, 1, CHUNK_BYTES // itemsize, warps)
 
 
+def rows_layout(shape: tuple[int, ...], itemsize: int, warps: int) -> Layout:
+    """Gives each thread the numbers of the rows that it copies."""
+    return chunk_layout(shape, itemsize, warps).renumbered({0: 0})
+
+
 def misalignment(kernel: Kernel, op: tw.Gather | tw.AsyncGather, columns: int) -> str | None:
     """Why so many columns of each row cannot be copied 16 bytes at a time, or None if they can."""
     view, itemsize = view_of(kernel, op.memory), itemsize_of(op.memory)

@@ -149,7 +149,7 @@ def _gather_problem(kernel: Kernel, op: tw.AsyncGather, role: Role) -> str | Non
         return f"the buffer's rows must start at multiples of {CHUNK_BYTES} bytes"
     if op.buffer.owner.slot.owner.ring.owner.paired or kernel.target.has_tmem:
         return "a gather is asynchronous only on Hopper, and not into a paired ring"
-    wanted = gathers.chunk_layout(op.box, layout.itemsize, role.warps).renumbered({0: 0})
+    wanted = gathers.rows_layout(op.box, layout.itemsize, role.warps)
     return None if layout_of(op.rows) == wanted else f'the rows need the layout "{wanted}"'
 
 

@@ -46,7 +46,7 @@ class _Mailbox:
 def _positions(lowering: Lowering, tile: ir.Value) -> Iterator[tuple[Index, Condition]]:
     """For each register, the row-major position of its element, or of one nearby, and whether it is not padding."""
     layout, shape = layout_of(tile), shape_of(tile)
-    thread, reached = lowering.coordinates(layout, len(shape)), steps(layout.owners, len(shape)).max(axis=0).tolist()
+    thread, reached = lowering.coordinates(layout, len(shape)), layout.farthest_start(len(shape))
     for step in steps(layout.registers, len(shape)).tolist():
         position: Index = 0
         real: Condition = True

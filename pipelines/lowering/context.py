@@ -24,7 +24,6 @@ from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.integer import Condition, Index, Int, all_of, equal, index, value_of
 from tilewright.pipelines.kernel import Kernel, Role
 from tilewright.pipelines.lowering.carried import carry_as_structs
-from tilewright.pipelines.lowering.registers import assembly
 from tilewright.pipelines.rewrite import at_start, block_arguments, emit
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -90,11 +89,6 @@ def rolled_loop(start: Index, stop: Index, step: int) -> Iterator[Int]:
     with ir.InsertionPoint(loop.body):
         yield Int(loop.induction_variable)
         scf.YieldOp([])
-
-
-def opaque(number: Index) -> Int:
-    """The same number, of which LLVM knows nothing. What is computed from it stays where it is, inside any loop."""
-    return Int(assembly("", [int_type()], tied=[value_of(number)])[0])
 
 
 def special_register(name: str) -> Int:

@@ -4,14 +4,13 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright.dialect import ops as tw
-from tilewright.dialect.layout import steps
 from tilewright.dialect.shared_layout import CHUNK_BYTES
-from tilewright.dialect.types import element_of, int_type, layout_of, memory_of
+from tilewright.dialect.types import element_of, int_type, memory_of
 from tilewright.pipelines.analysis.gathers import chunk_layout
-from tilewright.pipelines.integer import Int, all_of, choose, equal, index, less, minimum, truth, value_of, within
+from tilewright.pipelines.integer import all_of, choose, equal, index, less, minimum, truth, value_of, within
 from tilewright.pipelines.lowering.context import Lowering, lowers
-from tilewright.pipelines.lowering.global_memory import element_pointer
-from tilewright.pipelines.lowering.registers import assembly, elements, runs
+from tilewright.pipelines.lowering.global_memory import element_pointer, row_numbers
+from tilewright.pipelines.lowering.registers import assembly, runs
 from tilewright.pipelines.lowering.shared_access import Pointers
 from tilewright.pipelines.lowering.views import window_of
 from tilewright.pipelines.rewrite import emit, only_if
@@ -24,9 +23,8 @@ _COPY = f"cp.async.cg.shared.global.L2::256B [$0], [$1], {CHUNK_BYTES}, $2;"
 def _async_gather(lowering: Lowering, op: tw.AsyncGather) -> None:
     buffer, window = memory_of(op.buffer).layout, window_of(lowering, op.memory)
     layout, chunk = chunk_layout(op.box, buffer.itemsize, lowering.role.warps), CHUNK_BYTES // buffer.itemsize
-    thread, reached = lowering.coordinates(layout, 2), steps(layout.owners, 2).max(axis=0).tolist()
-    held = steps(layout_of(op.rows).registers, 1)[:, 0].tolist()
-    rows = dict(zip(held, map(Int, elements(lowering.get(op.rows))), strict=True))
+    thread, reached = lowering.coordinates(layout, 2), layout.farthest_start(2)
+    rows = row_numbers(lowering, op.rows)
     height, width = map(window.size, window.axes)
     in_buffer = slice(None, None, 1 if buffer.dense else -1)
 

@@ -46,6 +46,12 @@ def element_pointer(window: Window, positions: list[Index], element: ir.Type) ->
     return advance(window.fetch("pointer", 0), offset, storage_type(element))
 
 
+def row_numbers(lowering: Lowering, rows: ir.Value) -> dict[int, Int]:
+    """The numbers that a thread holds, by their steps from its first."""
+    held = steps(layout_of(rows).registers, 1)[:, 0].tolist()
+    return dict(zip(held, map(Int, elements(lowering.get(rows))), strict=True))
+
+
 class _Run(NamedTuple):
     """Registers that lie next to one another, `offset` bytes from `pointer`."""
 
@@ -64,14 +70,11 @@ class _Tile:
         self._thread = lowering.coordinates(self.layout, len(self.shape))
         gathers = isinstance(op, tw.RowAccess)
         self._offsets: list[Index] = [*[0] * gathers, *map(index, op.offsets)]
-        self._rows: dict[int, Index] = {}
-        if gathers:
-            held = steps(layout_of(op.rows).registers, 1)[:, 0].tolist()
-            self._rows = dict(zip(held, map(Int, elements(lowering.get(op.rows))), strict=True))
+        self._rows = row_numbers(lowering, op.rows) if gathers else {}
         view = view_of(lowering.kernel, op.memory)
         self.dense = None if gathers and view.dense == 0 else view.dense
         self._aligned = view.argument.aligned
-        self._reached = steps(self.layout.owners, len(self.shape)).max(axis=0).tolist()
+        self._reached = self.layout.farthest_start(len(self.shape))
         self._ahead = [False] * gathers + [is_non_negative(offset) for offset in op.offsets]
 
     def _position(self, axis: int, step: int) -> Index:

@@ -98,5 +98,10 @@ def assembly_op(
     return llvm.InlineAsmOp(result, [*inputs, *tied], text, ",".join(letters), has_side_effects=None if pure else True)
 
 
+def pinned(registers: Sequence[ir.Value]) -> list[ir.Value]:
+    """The same values, which LLVM must compute above this point, and can use only below it."""
+    return assembly("", [register.type for register in registers], tied=registers)
+
+
 def operand_list(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"

@@ -98,7 +98,7 @@ def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Valu
     extents = (CHUNK_BYTES // buffer.itemsize, buffer.width, buffer.shape[dense], shape[dense])
     length = math.gcd(layout.contiguous(dense), multiple_of(op.offsets[dense]), *extents)
     pointers = Pointers(lowering, op.memory, [*map(index, op.offsets)], thread)
-    reached = steps(layout.owners, len(shape)).max(axis=0).tolist()
+    reached = layout.farthest_start(len(shape))
 
     @functools.cache
     def inside(axis: int, step: int) -> Condition:

@@ -86,7 +86,7 @@ _Partial = tuple[list[ir.Value], Condition]
 def _reduce(lowering: Lowering, op: tw.Reduce) -> list[ir.Value]:
     layout, shape, axis = layout_of(op.sources[0]), shape_of(op.sources[0]), op.axis
     first = lowering.coordinates(layout, len(shape))[axis]
-    reached = int(steps(layout.owners, len(shape))[:, axis].max())
+    reached = layout.farthest_start(len(shape))[axis]
     sources, lines = [elements(lowering.get(source)) for source in op.sources], defaultdict(list)
     for register, step in enumerate(steps(layout.registers, len(shape)).tolist()):
         if (along := step.pop(axis)) < shape[axis]:

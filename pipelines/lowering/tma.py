@@ -33,7 +33,6 @@ from tilewright.pipelines.lowering.context import (
     SHARED,
     Lowering,
     lowers,
-    opaque,
     pointer_type,
     rolled_loop,
     special_register,
@@ -41,7 +40,7 @@ from tilewright.pipelines.lowering.context import (
 )
 from tilewright.pipelines.lowering.global_memory import add_element, element_pointer
 from tilewright.pipelines.lowering.predicated import store_words
-from tilewright.pipelines.lowering.registers import to_words
+from tilewright.pipelines.lowering.registers import pinned, to_words
 from tilewright.pipelines.lowering.shared_access import byte_offset, in_block, row_of, unswizzled_offset
 from tilewright.pipelines.lowering.synchronisation import BOTH_BLOCKS, RingState, ring_state
 from tilewright.pipelines.lowering.views import window_of
@@ -183,7 +182,8 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
         count = math.prod(op.box) // op.box[dense] * unit
         thread, threads = (lowering.lane, WARP_SIZE) if op.band else (lowering.thread, lowering.threads)
         with rolled_loop(thread, count * threads // lowering.threads, threads) as counter:
-            number = opaque(counter)
+            # LLVM would otherwise compute these rare addresses before the tile loop, and they would spill.
+            number = Int(pinned([counter.value])[0])
             rest, at = number // unit, [Int(value_of(first_column)) + number % unit] * len(offsets)
             for axis in reversed(layout.row_axes):
                 rest, at[axis] = rest // op.box[axis], rest % op.box[axis]

@@ -14,7 +14,7 @@ from tilewright.pipelines.layouts import MMA_DEPTH_BYTES, WGMMA_ROWS, warpgroup_
 from tilewright.pipelines.lowering.carried import as_vector
 from tilewright.pipelines.lowering.context import Lowering, lowers
 from tilewright.pipelines.lowering.descriptors import Operand
-from tilewright.pipelines.lowering.registers import assembly, assembly_op, elements, operand_list, struct_of, to_words
+from tilewright.pipelines.lowering.registers import assembly_op, elements, operand_list, pinned, struct_of, to_words
 from tilewright.pipelines.rewrite import constant_of
 
 _TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2", "i8": "s8"}
@@ -31,11 +31,11 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
     b = Operand(lowering, op.b, 0, group // down * columns if across > 1 else 0)
     a = None if is_tile(op.a) else Operand(lowering, op.a, 1, group % down * WGMMA_ROWS)
     # The empty assembly pins each register above the fence. LLVM would otherwise be free to compute it below.
-    words = [] if a else _pinned(to_words(elements(lowering.get(op.a))))
+    words = [] if a else pinned(to_words(elements(lowering.get(op.a))))
     lowering.objects[op.tile] = words
     overwrites, acc = constant_of(op.acc) == 0, elements(lowering.get(op.acc))
     if not (overwrites or isinstance(op.acc.owner, ir.Block | tw.Wgmma)):
-        acc = _pinned(acc)
+        acc = pinned(acc)
     accumulates = not overwrites if op.accumulate is None else op.accumulate
     held, depths = width // 2, range(0, depth, step)
     chain = _Chain(op, width, step, bool(a and a.transposed), b.transposed, accumulates)
@@ -56,10 +56,6 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
         results.append(build(acc[start : start + held], lefts, rights))
     nvvm.WgmmaGroupSyncAlignedOp()
     return as_vector(results)
-
-
-def _pinned(registers: list[ir.Value]) -> list[ir.Value]:
-    return assembly("", [register.type for register in registers], tied=registers)
 
 
 @dataclass(frozen=True)

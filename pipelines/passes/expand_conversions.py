@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from tilewright.dialect import ops as tw
-from tilewright.dialect.layout import Layout, steps
+from tilewright.dialect.layout import Layout
 from tilewright.dialect.locations import name_of, renamed
 from tilewright.dialect.shared_layout import SharedLayout
 from tilewright.dialect.types import (
@@ -136,7 +136,7 @@ def _gathered(parts: Sequence[Placed], wanted: ir.Type, room: int) -> ir.Value:
 
 def _spread(layouts: Sequence[Layout], shape: Shape, axis: int) -> float:
     """How much of an axis the threads span. The less, the fewer registers each piece along it involves."""
-    return sum(int(steps(layout.owners, len(shape))[:, axis].max()) + 1 for layout in layouts) / shape[axis]
+    return sum(layout.farthest_start(len(shape))[axis] + 1 for layout in layouts) / shape[axis]
 
 
 def _reinterpreted(part: Placed, shape: Shape, wanted: ir.Type, room: int) -> ir.Value:

@@ -118,7 +118,7 @@ def _start(kernel: Kernel, load: tw.Load | tw.Gather, stage: ir.Value) -> None:
 
 def _rows_for_producer(kernel: Kernel, gather: tw.Gather) -> ir.Value:
     """Computes the row numbers again, beside the originals, in the layout of the warps that will make the copy."""
-    layout = gathers.chunk_layout(shape_of(gather.tile), itemsize_of(gather.tile), WARPGROUP_WARPS).renumbered({0: 0})
+    layout = gathers.rows_layout(shape_of(gather.tile), itemsize_of(gather.tile), WARPGROUP_WARPS)
     steps, copies = gathers.row_steps(gather), dict[ir.Value, ir.Value]()
     for op in [op for op in kernel.walk() if op in steps]:
         operands = [copies.get(operand, operand) for operand in op.operands]
