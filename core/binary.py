@@ -56,6 +56,28 @@ class RingUse:
 
 
 @dataclass(frozen=True)
+class UnitUse:
+    """When a unit is busy in one iteration of a loop, as pairs of cycles from its start."""
+
+    name: str
+    spans: tuple[tuple[int, int], ...]
+
+    @property
+    def cycles(self) -> int:
+        return sum(stop - start for start, stop in self.spans)
+
+
+@dataclass(frozen=True)
+class LoopUse:
+    """An estimate of a loop's steady state: the `cycles` of an iteration, and what they are `bound` by."""
+
+    span: SourceSpan | None
+    cycles: int
+    bound: str
+    units: tuple[UnitUse, ...]
+
+
+@dataclass(frozen=True)
 class Report:
     """The facts behind `explain()`. `remarks` say what was decided at each place, and why.
 
@@ -71,6 +93,7 @@ class Report:
     registers: int = 0
     spill_bytes: int = 0
     warnings: tuple[str, ...] = ()
+    loops: tuple[LoopUse, ...] = ()
 
     def __post_init__(self) -> None:
         # A saved kernel holds a list.

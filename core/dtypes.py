@@ -55,7 +55,7 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if self.name.startswith(("bfloat", "float8")):
+        if self.name.startswith(("bfloat", "float8", "float4")):
             import ml_dtypes  # noqa: F401  (slow to import; it teaches NumPy these names)
         return np.dtype(self.name)
 
@@ -75,8 +75,12 @@ float16 = DType("float16", "float", bits=16, mlir="f16")
 bfloat16 = DType("bfloat16", "float", bits=16, mlir="bf16")
 float32 = DType("float32", "float", bits=32, mlir="f32")
 float64 = DType("float64", "float", bits=64, mlir="f64")
+float8_e8m0fnu = DType("float8_e8m0fnu", "float", bits=8, mlir="i8")
 
 DTYPES = {value.name: value for value in list(globals().values()) if isinstance(value, DType)}
+# Only tiles have this dtype. A tensor holds it as uint8, two to a byte.
+float4_e2m1fn = DType("float4_e2m1fn", "float", bits=4, mlir="i8")
+_NAMED = DTYPES | {float4_e2m1fn.name: float4_e2m1fn, "float4_e2m1fn_x2": uint8}
 
 
 def as_dtype(value: object) -> DType:
@@ -84,8 +88,15 @@ def as_dtype(value: object) -> DType:
     if isinstance(value, DType):
         return value
     name = str(value).removeprefix("torch.")
-    if name not in DTYPES and isinstance(value, np.dtype | type):
+    if name not in _NAMED and isinstance(value, np.dtype | type):
         name = np.dtype(value).name
-    if name not in DTYPES:
+    if name not in _NAMED:
         raise TypeError(f"unsupported dtype {name}; the dtypes are {', '.join(DTYPES)}")
-    return DTYPES[name]
+    return _NAMED[name]
+
+
+def as_stored_dtype(value: object) -> DType:
+    """The same, for the elements of a tensor."""
+    if (dtype := as_dtype(value)) is float4_e2m1fn:
+        raise TypeError(f"a tensor holds {dtype} as uint8, two to a byte; a kernel takes `.view(tw.{dtype})` of a tile")
+    return dtype

@@ -13,8 +13,11 @@ BOUND_UNIT = 1 << 25
 # A tensor with a longer axis has 64-bit sizes. The margin is the largest tile, so a step past the end still fits int32.
 LONGEST_NARROW_AXIS = 2**31 - 2**21
 
-# A workspace is a row of counters.
-WORKSPACE_BYTES, COUNTER_BYTES = 256, 8
+# A workspace has counters for the whole grid, then one for each tile that programs share, and then their scratch.
+COUNTER_BYTES, TILE_COUNTERS_AT, TILE_COUNTER_BYTES, WORKSPACE_BYTES = 8, 256, 4, 4096
+# The grid's first counter is for waits, and its last counts the roles that are done with the others.
+GRID_COUNTERS = TILE_COUNTERS_AT // COUNTER_BYTES - 1
+MOST_SHARING_PROGRAMS = (WORKSPACE_BYTES - TILE_COUNTERS_AT) // TILE_COUNTER_BYTES
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,8 @@ class Parameter:
     the argument's dtype. A `table` points at one row of int64 for each member of a list, in device memory: the
     address, the sizes, then the strides in elements. A list's `length` is an int32.
 
-    A `workspace` belongs to no argument. It points at WORKSPACE_BYTES of device memory that are zero at the start.
+    A `workspace` belongs to no argument. It points at WORKSPACE_BYTES of device memory that are zero at the start, and
+    that the kernel leaves so. The launch's `scratch_bytes` for each program follow them.
     """
 
     kind: Literal["pointer", "size", "stride", "scalar", "map", "table", "length", "workspace"]
@@ -110,7 +114,8 @@ class Launch:
     the stream by itself, so it may be launched with programmatic stream serialisation.
 
     The programs of a `cooperative` kernel wait for one another. It needs the driver's cooperative launch, and never
-    more programs than the GPU holds at once, even if the caller gives a grid.
+    more programs than the GPU holds at once, even if the caller gives a grid. That limit, and MOST_SHARING_PROGRAMS,
+    hold too for a kernel with `scratch_bytes`.
     """
 
     name: str
@@ -125,6 +130,7 @@ class Launch:
     work: HostExpression | None = None
     dependent: bool = False
     cooperative: bool = False
+    scratch_bytes: int = 0
 
     def to_json(self) -> str:
         return json.dumps(self, default=_plain, separators=(",", ":"))

@@ -14,6 +14,9 @@ _RANGES = {
     "persistent": (0, 1),
     "pingpong": (0, 1),
     "dynamic": (0, 1),
+    "overlap": (0, 1),
+    "turns": (0, 1),
+    "stream_k": (0, 1),
 }
 
 SCHEDULE_OPTIONS = tuple(_RANGES)
@@ -34,7 +37,9 @@ class Options:
     A `persistent` grid has only as many blocks as run at once. With `pingpong`, two sets of `warps` take
     tiles in turn. With `occupancy`, threads keep to so few registers that this many blocks fit on an SM, even if
     that spills. With `dynamic`, a block takes its next tile when it is ready for one, and not in a fixed order.
-    `passes` come from outside the project.
+    Without `overlap`, a loop's statements keep their order; without `turns`, warpgroups start MMAs as they please.
+    With `stream_k`, all programs share the steps of the tiles that do not fill a last wave. `passes` come from
+    outside the project.
     """
 
     warps: int | None = None
@@ -47,6 +52,9 @@ class Options:
     pingpong: bool | None = None
     dynamic: bool | None = None
     passes: tuple[Any, ...] | None = None
+    overlap: bool | None = None
+    turns: bool | None = None
+    stream_k: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.fixed().items():

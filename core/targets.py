@@ -5,8 +5,9 @@ The module of `pipelines/hardware/` that has a unit's name knows how to use it.
 """
 
 import enum
+import os
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.core.dtypes import DType
 
@@ -21,6 +22,7 @@ class Feature(enum.Enum):
     """What some GPUs lack, apart from whole units. Each value is how a message names it."""
 
     CLUSTERS = "clusters"
+    MULTICAST = "multicast"
     TENSOR_MEMORY = "tensor memory"
     REGISTER_REALLOCATION = "register reallocation"  # setmaxnreg
     DEPENDENT_LAUNCH = "dependent launch"  # griddepcontrol
@@ -80,6 +82,7 @@ _MMA_FLOATS = frozenset({"float16", "bfloat16", "float32", "float8_e4m3fn", "flo
 
 WGMMA = MmaUnit("wgmma", _MMA_FLOATS | {"int8"}, accumulator="registers", rows=64, truncates_fp8_sums=True)
 TCGEN05 = MmaUnit("tcgen05", _MMA_FLOATS | {"int8"}, accumulator="tmem", rows=128, joins_blocks=True)
+MMA_SYNC = MmaUnit("mma_sync", _MMA_FLOATS | {"int8"}, accumulator="registers", rows=16, most_columns=8, column_step=8)
 TMA = TmaUnit("tma")
 CP_ASYNC = CopyUnit("cp_async")
 
@@ -106,6 +109,8 @@ class Target:
     cluster_blocks: int = 8
     tmem_columns: int = 512
     tmem_least_columns: int = 32
+    # For the dtypes that `mma` does not take.
+    spare_mma: MmaUnit | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -117,12 +122,18 @@ class Target:
 
     @property
     def units(self) -> tuple[MmaUnit | CopyUnit, ...]:
-        return (self.mma, *self.copies) if self.mma else self.copies
+        return (*filter(None, (self.mma, self.spare_mma)), *self.copies)
 
     def runs_code_for(self, other: "Target") -> bool:
         """Whether this target has every kind of unit, and every feature, that another has."""
         has_units = {unit.name for unit in other.units} <= {unit.name for unit in self.units}
         return has_units and other.features <= self.features
+
+    def can_stand_in_for(self, other: "Target") -> bool:
+        """Whether this GPU runs another target's PTX. All have `mma.sync`, also where we have no use for it."""
+        # LLVM gives a later chip instructions that no feature names, such as `add.f32x2`.
+        is_older = other.capability <= self.capability and other.shared_bytes <= self.shared_bytes
+        return is_older and replace(self, spare_mma=MMA_SYNC).runs_code_for(other)
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
@@ -130,6 +141,11 @@ class Target:
     @property
     def tma(self) -> TmaUnit | None:
         return next((unit for unit in self.copies if isinstance(unit, TmaUnit)), None)
+
+    @property
+    def compute_warps_copy(self) -> bool:
+        """Whether the warps that compute also start the copies. Asynchronous MMAs would not see those in time."""
+        return self.tma is None and CP_ASYNC in self.copies and (self.mma is None or self.mma.name == MMA_SYNC.name)
 
     @property
     def has_tmem(self) -> bool:
@@ -176,6 +192,7 @@ def _round_up(number: int, unit: int) -> int:
 _HOPPER_FEATURES = frozenset(
     {
         Feature.CLUSTERS,
+        Feature.MULTICAST,
         Feature.REGISTER_REALLOCATION,
         Feature.DEPENDENT_LAUNCH,
         Feature.TRANSACTION_BARRIERS,
@@ -188,12 +205,29 @@ _HOPPER_FEATURES = frozenset(
 )
 _BLACKWELL_FEATURES = _HOPPER_FEATURES | {Feature.TENSOR_MEMORY}
 
+_GEFORCE_FEATURES = _HOPPER_FEATURES - {Feature.MULTICAST}
+_ADA_MMA = replace(MMA_SYNC, truncates_fp8_sums=True)
+_SMALL_SM: dict[str, Any] = {"shared_bytes": 101_376, "sm_shared_bytes": 102_400, "sm_warps": 48, "sm_blocks": 24}
+_B200 = Target("sm_100a", (10, 0), 87, TCGEN05, (TMA, CP_ASYNC), _BLACKWELL_FEATURES)
+
 TARGETS = {
     target.name: target
     for target in (
         Target("sm_90a", (9, 0), 87, WGMMA, (TMA, CP_ASYNC), _HOPPER_FEATURES),
-        Target("sm_100a", (10, 0), 87, TCGEN05, (TMA, CP_ASYNC), _BLACKWELL_FEATURES),
-        Target("sm_103a", (10, 3), 88, replace(TCGEN05, dtypes=_MMA_FLOATS), (TMA, CP_ASYNC), _BLACKWELL_FEATURES),
+        _B200,
+        replace(
+            _B200,
+            name="sm_103a",
+            capability=(10, 3),
+            ptx_version=88,
+            mma=replace(TCGEN05, dtypes=_MMA_FLOATS),
+            spare_mma=replace(MMA_SYNC, dtypes=frozenset({"int8"})),
+        ),
+        Target("sm_80", (8, 0), 87, MMA_SYNC, (CP_ASYNC,), shared_bytes=166_912, sm_shared_bytes=167_936),
+        Target("sm_86", (8, 6), 87, MMA_SYNC, (CP_ASYNC,), **dict[str, Any](_SMALL_SM, sm_blocks=16)),
+        Target("sm_89", (8, 9), 87, _ADA_MMA, (CP_ASYNC,), frozenset({Feature.FP8_CONVERSIONS}), **_SMALL_SM),
+        Target("sm_120a", (12, 0), 87, MMA_SYNC, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
+        Target("sm_121a", (12, 1), 88, MMA_SYNC, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
     )
 }
 DEFAULT_TARGET = TARGETS["sm_90a"]
@@ -205,3 +239,11 @@ def as_target(name: "str | Target") -> Target:
     if not isinstance(name, str) or name not in TARGETS:
         raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGETS)}")
     return TARGETS[name]
+
+
+def requested_target() -> Target | None:
+    """The target that TILEWRIGHT_TARGET names, if any."""
+    try:
+        return as_target(name) if (name := os.environ.get("TILEWRIGHT_TARGET")) else None
+    except ValueError as error:
+        raise ValueError(f"TILEWRIGHT_TARGET: {error}") from None

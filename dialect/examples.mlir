@@ -144,6 +144,16 @@ func.func private @tma_load(%memory: !tw.global<tensor<?x?xf32>>, %ring: !tw.rin
   return
 }
 
+func.func private @async_load(%memory: !tw.global<tensor<?x?xf32>>, %ring: !tw.ring, %row: i32, %column: i32) {
+  %copies = "tw.alloc"(%ring) : (!tw.ring) -> !tw.shared<tensor<16x128xf32>, {}>
+  %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+  %buffer = "tw.stage"(%copies, %slot)
+      : (!tw.shared<tensor<16x128xf32>, {}>, !tw.slot) -> !tw.shared<tensor<16x128xf32>, {}>
+  "tw.async_load"(%memory, %buffer, %row, %column)
+      : (!tw.global<tensor<?x?xf32>>, !tw.shared<tensor<16x128xf32>, {}>, i32, i32) -> ()
+  return
+}
+
 func.func private @async_gather(%memory: !tw.global<tensor<?x?xf16>>, %ring: !tw.ring, %rows: tensor<128xi32, "registers 16:0*8, lanes 16 2:0*1, warps 4:0*2">, %column: i32) {
   %copies = "tw.alloc"(%ring) : (!tw.ring) -> !tw.shared<tensor<128x128xf16>, {swizzle = 128}>
   %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
@@ -417,5 +427,26 @@ func.func private @wgmma_wait() {
 func.func private @share(%memory: !tw.shared<tensor<32xf32>, {}>, %tile: tensor<32xf32, "lanes 32, warps 8:0*1, blocks 4:0*8">, %offset: i32) {
   "tw.share"(%memory, %tile, %offset)
       : (!tw.shared<tensor<32xf32>, {}>, tensor<32xf32, "lanes 32, warps 8:0*1, blocks 4:0*8">, i32) -> ()
+  return
+}
+
+func.func private @take_turn() {
+  "tw.take_turn"() : () -> ()
+  return
+}
+
+func.func private @pass_turn() {
+  "tw.pass_turn"() : () -> ()
+  return
+}
+
+func.func private @join_parts(%counter: i32, %first: i32, %own: i32, %count: i32, %part: tensor<64x64xf32>) {
+  %is_last, %sum = "tw.join_parts"(%counter, %first, %own, %count, %part)
+      : (i32, i32, i32, i32, tensor<64x64xf32>) -> (i1, tensor<64x64xf32>)
+  return
+}
+
+func.func private @mma_sync(%a: tensor<64x16xf16>, %b: tensor<16x8xf16>, %acc: tensor<64x8xf32>) {
+  %tile = "tw.mma_sync"(%a, %b, %acc) : (tensor<64x16xf16>, tensor<16x8xf16>, tensor<64x8xf32>) -> tensor<64x8xf32>
   return
 }

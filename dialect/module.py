@@ -39,6 +39,7 @@ ATTRIBUTES = {
         "tw.block_warps": "the number of warps in a block, if that is more than its roles need",
         "tw.cluster": "the number of blocks in a cluster",
         "tw.frugality": "how far the schedule has stepped down to fit in on-chip memory",
+        "tw.tile_registers": "the most registers that a thread's tiles take in a planned loop",
         "tw.remarks": "what the passes decided, as pairs of a text and a location",
     },
     "argument": {
@@ -56,6 +57,10 @@ ATTRIBUTES = {
         "tw.role": "its name",
         "tw.warps": "`array<i64: first, count>`",
         "tw.leader": "a flag: it runs only in the first block of a cluster",
+    },
+    "statement": {
+        "tw.place": "between `plan-loops` and `reorder-loops`, its position in its loop",
+        "tw.late": "a flag: it runs beside the other statements of the next iteration",
     },
     "gpu.module": {
         "tw.launch": "at the `nvvm` stage, the launch description as JSON",

@@ -26,7 +26,8 @@ def check_spelling(module: ir.Module) -> list[CompileError]:
 
 
 def _unknown_on(op: ir.OpView) -> Iterator[CompileError]:
-    name, given = op.operation.name, _names(op.attributes)
+    name = op.operation.name
+    given = [each for each in _names(op.attributes) if name in _HOLDERS or each not in ATTRIBUTES["statement"]]
     if isinstance(op, Op):
         # As anywhere in MLIR, an attribute with another dialect's prefix is that dialect's business.
         ours = [each for each in given if _is_ours(each) or ("." not in each and each not in _SEGMENTS)]

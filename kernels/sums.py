@@ -5,7 +5,7 @@ from typing import Any
 
 import tilewright as tw
 
-_TILE = 128, 32
+_TILE = 256, 16
 
 
 @tw.jit
@@ -26,5 +26,5 @@ def summed_like(grad: Any, like: Any) -> Any:
     kept = [axis for axis in range(grad.ndim) if axis not in summed]
     out = grad.new_empty(like.numel(), dtype=like.dtype)
     rows = math.prod(grad.shape[axis] for axis in summed)
-    column_sums_kernel(grad.permute([*summed, *kept]).reshape(rows, like.numel()), out)
+    column_sums_kernel.options(dependent=True)(grad.permute([*summed, *kept]).reshape(rows, like.numel()), out)
     return out.reshape(like.shape)

@@ -81,7 +81,7 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
             if not inline_ptx:
                 raise RuntimeError(error.message) from None
             raise CompileError(error.message, inline_ptx[0], help="check the text of each inline_ptx") from None
-    remarks = (*report.remarks, *(Note(f"ptxas: {warning}") for warning in assembled.warnings))
+    remarks = (*report.remarks, *(Note(_with_advice(warning)) for warning in assembled.warnings))
     if assembled.spill_bytes:
         advice = "use smaller tiles, or keep fewer of them alive at once"
         remarks += (Note(f"each thread spills {assembled.spill_bytes} bytes, for want of registers: {advice}"),)
@@ -89,6 +89,11 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
         report, remarks=remarks, registers=assembled.registers, spill_bytes=assembled.spill_bytes, warnings=warned
     )
     return Binary(text, ptx, assembled.cubin, launch, report)
+
+
+def _with_advice(warning: str) -> str:
+    advice = "; use smaller tiles, or the option overlap=False" if "serialized" in warning else ""
+    return f"ptxas: {warning}{advice}"
 
 
 def _read(text: str, source_name: str, target: Target | str | None) -> tuple[ir.Module, tuple[str, ...]]:

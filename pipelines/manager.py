@@ -26,7 +26,9 @@ PIPELINES = {
     Stage.ASYNC: {
         "simplify": "tile.simplify",
         "fold-additions": "tile.fold_additions",
+        "skip-masks": "tile.skip_masks",
         "join-phases": "schedule.join_phases",
+        "stream-k": "schedule.stream_k",
         "deal-tiles": "schedule.deal_tiles",
         "choose-schedule": "schedule.choose_schedule",
         "lower-tmem-buffers": "memory.lower_tmem_buffers",
@@ -44,12 +46,17 @@ PIPELINES = {
         "expand-conversions": "layout.expand_conversions",
         "assign-roles": "schedule.assign_roles",
         "spread-results": "layout.spread_results",
+        "plan-loops": "schedule.plan_loops",
+        "reorder-loops": "schedule.reorder_loops",
+        "run-mmas-ahead": "schedule.run_mmas_ahead",
+        "run-copies-ahead": "schedule.run_copies_ahead",
         "alternate-tiles": "schedule.alternate_tiles",
     },
     Stage.PLACED: {
         "place-tmem": "memory.place_tmem",
         "place-shared": "memory.place_shared",
         "insert-sync": "sync.insert_sync",
+        "take-turns": "schedule.take_turns",
     },
     Stage.NVVM: {
         "verify-async": "sync.verify_async",
@@ -59,7 +66,19 @@ PIPELINES = {
 
 
 # A list of flags makes up its stage without these, since most kernels have no use for them.
-_OPTIONAL = {"fold-additions", "join-phases", "deal-tiles", "spread-results"}
+_OPTIONAL = {
+    "fold-additions",
+    "skip-masks",
+    "join-phases",
+    "stream-k",
+    "deal-tiles",
+    "spread-results",
+    "plan-loops",
+    "reorder-loops",
+    "run-mmas-ahead",
+    "run-copies-ahead",
+    "take-turns",
+}
 
 
 class _StandardPasses(Mapping[str, Pass]):
@@ -170,6 +189,8 @@ def passes_done(module: ir.Module) -> list[str]:
 def note_pass(module: ir.Module, name: str) -> None:
     """Records that a pass has run by itself. If it completes a stage, the module is at that stage."""
     done, stage = [*passes_done(module), name], PASSES[name].leads_to
+    if name in _OPTIONAL and stage_of(module.operation) is stage:
+        return
     wanted = [each for each in PIPELINES[stage] if each not in _OPTIONAL]
     module.operation.attributes["tw.passes"] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, done)))
     if [each for each in done if each in wanted] == wanted or name == "lower-to-nvvm":

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.core.targets import DEFAULT_TARGET, Target, as_target
+from tilewright.core.targets import DEFAULT_TARGET, Target, as_target, requested_target
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.cuda.gpu import Gpu, gpu_at
 from tilewright.runtime.cuda.streams import Library, current_gpu, current_stream
@@ -74,7 +74,7 @@ def place_of(tensors: Iterable[tuple[str, View]] = ()) -> Gpu | Simulation:
     if names:
         return gpu_at(*names)
     if reason := no_gpu():
-        return Simulation(_stands_in=reason)
+        return Simulation(requested_target() or DEFAULT_TARGET, _stands_in=reason)
     return gpu_at(current_gpu())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
-from tilewright.core.dtypes import DType, as_dtype
+from tilewright.core.dtypes import DType, as_stored_dtype
 from tilewright.runtime import strided
 from tilewright.runtime.cuda.gpu import gpu_at
 from tilewright.runtime.cuda.memory import Memory
@@ -100,7 +100,7 @@ class View:
 
     def view(self, dtype: object) -> Self:
         """The same bytes as another dtype. If its size differs, the last axis must be dense, and is rescaled."""
-        new = as_dtype(dtype)
+        new = as_stored_dtype(dtype)
         if self.address % new.itemsize:
             raise ValueError(f"the view would not be aligned to its {new.itemsize}-byte elements")
         view = self._derive(*strided.rescaled(self.shape, self.strides, self.dtype.itemsize, new.itemsize))

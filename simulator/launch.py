@@ -93,8 +93,9 @@ def _check_launch(program: Program, grid: Dim3, block: Dim3, cluster: Dim3, shar
     if math.prod(cluster) > MAX_CLUSTER or any(n % size for n, size in zip(grid, cluster, strict=True)):
         raise LaunchError(f"the cluster {cluster} must divide the grid {grid} and have at most {MAX_CLUSTER} blocks")
     total = program.layout.dynamic_shared_start - program.layout.gap_bytes - SHARED_START + shared_bytes
-    if shared_bytes < 0 or total > MAX_SHARED_BYTES:
-        raise LaunchError(f"a block may have 0 to {MAX_SHARED_BYTES} bytes of shared memory, not {total}")
+    most_bytes = program.chip.shared_bytes if program.chip else MAX_SHARED_BYTES
+    if shared_bytes < 0 or total > most_bytes:
+        raise LaunchError(f"a block may have 0 to {most_bytes} bytes of shared memory, not {total}")
 
 
 class _Image:

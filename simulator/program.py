@@ -6,6 +6,7 @@ import numpy as np
 
 from tilewright.core.errors import LaunchError
 from tilewright.simulator import isa  # noqa: F401  (importing it fills DECODERS)
+from tilewright.simulator.chips import check_opcode, chip_of
 from tilewright.simulator.flow import Flow
 from tilewright.simulator.instruction import DECODERS, Instruction, Step
 from tilewright.simulator.linker import Linker
@@ -25,7 +26,10 @@ class Program:
             frozenset(register.key for register in registers_in(Vector(tuple(instruction.operands))))
             for instruction in self.instructions
         ]
+        target, self.chip = chip_of(ptx)
         for instruction in self.instructions:
+            if self.chip:
+                check_opcode(target, self.chip, instruction.opcode, instruction.line)
             _name(instruction)
             instruction.program = self
         self.names = {instruction.name for instruction in self.instructions}

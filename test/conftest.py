@@ -5,6 +5,8 @@ import pytest
 
 import tilewright as tw
 
+SIMULATED = [os.environ["TILEWRIGHT_TARGET"]] if os.getenv("TILEWRIGHT_TARGET") else ["sm_90a", "sm_100a"]
+
 
 def pytest_collection_modifyitems(items):
     if needing := [item for item in items if item.get_closest_marker("gpu")]:
@@ -31,7 +33,7 @@ class DeviceUnderTest:
     launches: list
 
 
-@pytest.fixture(params=["sm_90a", "sm_100a", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[*SIMULATED, pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     """Runs a test on the simulator for each target, and on the GPU. `launches` lists the Compiled of each launch."""
     if request.param != "gpu":

@@ -20,8 +20,10 @@ if _typing.TYPE_CHECKING:
         as_dtype,
         bfloat16,
         bool_,
+        float4_e2m1fn,
         float8_e4m3fn,
         float8_e5m2,
+        float8_e8m0fnu,
         float16,
         float32,
         float64,
@@ -61,7 +63,7 @@ _HOMES = {
     for module, names in {
         "core.device": "Device",
         "core.dtypes": "DType as_dtype bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
-        "float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64",
+        "float4_e2m1fn float8_e4m3fn float8_e5m2 float8_e8m0fnu float16 bfloat16 float32 float64",
         "core.errors": "Error CompileError LaunchError HazardError CheckError",
         "jit.checking": "check",
         "jit.compiled": "Compiled",

@@ -18,6 +18,7 @@ from tilewright.dialect.ops.copies import *  # noqa: F403
 from tilewright.dialect.ops.debugging import *  # noqa: F403
 from tilewright.dialect.ops.elements import *  # noqa: F403
 from tilewright.dialect.ops.grid import *  # noqa: F403
+from tilewright.dialect.ops.mma_sync import *  # noqa: F403
 from tilewright.dialect.ops.rearrangements import *  # noqa: F403
 from tilewright.dialect.ops.reductions import *  # noqa: F403
 from tilewright.dialect.ops.rings import *  # noqa: F403

@@ -24,13 +24,11 @@ from tilewright.dialect.types import (
 )
 
 
-class TmaCopy(MemoryAccess):
-    """A TMA copy between `memory` at `offsets` and the first `shape` elements of `buffer`."""
+class BoxCopy(MemoryAccess):
+    """A copy between `memory` at `offsets` and the first `shape` elements of `buffer`."""
 
     buffer: Operand[ir.Value]
     shape: Attribute[tuple[int, ...]]
-
-    runs_on = RunsOn("tma")
 
     @rule("the tensor and the buffer must agree in element type and rank, with one offset for each axis")
     def buffer_matches_memory(self) -> bool:
@@ -47,16 +45,39 @@ class TmaCopy(MemoryAccess):
         return self.shape or shape_of(self.buffer)
 
 
+class TmaCopy(BoxCopy):
+    """A copy that TMA makes."""
+
+    runs_on = RunsOn("tma")
+
+
 @rule("the buffer must be a `tw.stage` of a slot that comes straight from `tw.acquire`")
-def _fills_a_slot(op: "TmaLoad | AsyncGather") -> bool:
+def _fills_a_slot(op: "TmaLoad | AsyncLoad | AsyncGather") -> bool:
     return isinstance(op.buffer.owner, StageOf) and isinstance(op.buffer.owner.slot.owner, Acquire)
+
+
+def _filled(op: "TmaLoad | AsyncLoad") -> list[range]:
+    """The part of the buffer, along each axis."""
+    return [range(at, at + size) for at, size in zip(op.corner or [0] * len(op.box), op.box, strict=False)]
+
+
+@rule("a corner must leave the tile inside a swizzled matrix, and begin a panel and a multiple of 8 rows")
+def _corner_is_aligned(op: "TmaLoad | AsyncLoad") -> bool:
+    layout = memory_of(op.buffer).layout
+    if not op.corner or not (layout.swizzle and len(op.corner) == len(layout.shape) == 2):
+        return not op.corner
+    is_inside = all(
+        part.start >= 0 and part.stop <= size for part, size in zip(_filled(op), layout.shape, strict=False)
+    )
+    return is_inside and op.corner[layout.dense] % layout.width == op.corner[1 - layout.dense] % 8 == 0
 
 
 class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     """Starts a copy into one `tw.stage` of a ring's buffer. Elements outside the tensor arrive as zero.
 
     With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both.
-    Elements past the end of the axis `unpadded` may be left as they were.
+    Elements past the end of the axis `unpadded` may be left as they were. With `corner`, the tile lands there in the
+    buffer, so several loads can make up one operand.
     """
 
     memory = Operand(GLOBAL, reads(Agent.TMA_LOAD))
@@ -65,10 +86,30 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     shape = Attribute(INTS, ())
     multicast = Attribute(FLAG, False)
     unpadded = Attribute(INT, None)
+    corner = Attribute(INTS, ())
 
     asynchronous = Asynchronous(Agent.TMA_LOAD)
 
     buffer_is_acquired = _fills_a_slot
+    corner_is_aligned = _corner_is_aligned
+    filled = property(_filled)
+
+
+class AsyncLoad(BoxCopy, name="async_load", stage=Stage.ASYNC):
+    """A `tw.tma_load` for targets without TMA. The role's threads make the copy, 16 bytes each at a time."""
+
+    memory = Operand(GLOBAL, reads(Agent.TMA_LOAD))
+    buffer = Operand(SHARED, writes(Agent.TMA_LOAD))
+    offsets = Operand(INDEX, count=Count.MANY)
+    shape = Attribute(INTS, ())
+    corner = Attribute(INTS, ())
+
+    runs_on = RunsOn("cp_async")
+    asynchronous = Asynchronous(Agent.TMA_LOAD)
+
+    buffer_is_acquired = _fills_a_slot
+    corner_is_aligned = _corner_is_aligned
+    filled = property(_filled)
 
 
 class AsyncGather(MemoryAccess, name="async_gather", stage=Stage.ASYNC):
@@ -108,7 +149,8 @@ class AsyncGather(MemoryAccess, name="async_gather", stage=Stage.ASYNC):
 class TmaStore(TmaCopy, name="tma_store", stage=Stage.ASYNC):
     """Starts a copy from a buffer, or with `add` an atomic addition. Exactly the elements inside the tensor change.
 
-    With `band`, the warps take turns at that many rows, and each copies its own, so no warp waits for another.
+    With `band`, the warps take turns at that many rows, and each copies its own, so no warp waits for another. With
+    `across`, the columns are first shared out among that many runs of warps.
     """
 
     memory = Operand(GLOBAL, writes(Agent.TMA_STORE))
@@ -117,6 +159,7 @@ class TmaStore(TmaCopy, name="tma_store", stage=Stage.ASYNC):
     shape = Attribute(INTS, ())
     add = Attribute(FLAG, False)
     band = Attribute(INT, None)
+    across = Attribute(INT, 1)
 
     asynchronous = Asynchronous(Agent.TMA_STORE)
 
@@ -130,6 +173,11 @@ class TmaStore(TmaCopy, name="tma_store", stage=Stage.ASYNC):
             return True
         is_matrix = len(self.box) == 2 and memory_of(self.buffer).layout.dense == 1
         return is_matrix and self.band > 0 and self.band % 8 == 0 and self.box[0] % self.band == 0
+
+    @rule("`across` needs `band`, and must share the buffer's panels out evenly")
+    def parts_are_whole_panels(self) -> bool:
+        width = self.across * memory_of(self.buffer).layout.width
+        return self.across == 1 or (self.band is not None and width > 0 and self.box[-1] % width == 0)
 
 
 class StoreCommit(Op, name="store_commit", stage=Stage.ASYNC):

@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from tilewright.core.launch import COUNTER_BYTES, WORKSPACE_BYTES
+from tilewright.core.launch import GRID_COUNTERS
 from tilewright.dialect.attributes import FLAG, INT, INTS
 from tilewright.dialect.declare import Attribute, Count, Op, Operand, Result, rule
 from tilewright.dialect.interfaces import (
@@ -10,8 +10,9 @@ from tilewright.dialect.interfaces import (
     NonNegative,
     OneBlock,
     Ordering,
+    SameLayout,
 )
-from tilewright.dialect.types import INDEX
+from tilewright.dialect.types import BOOL, INDEX, TILE, bits_of
 
 
 class _GridQuery(Op):
@@ -59,9 +60,9 @@ class NextTile(Op, name="next_tile"):
     non_negative = NonNegative()
     one_block = OneBlock()
 
-    @rule(f"the counter must be from 1 to {WORKSPACE_BYTES // COUNTER_BYTES - 1}")
+    @rule(f"the counter must be from 1 to {GRID_COUNTERS - 1}")
     def counter_exists(self) -> bool:
-        return self.counter in range(1, WORKSPACE_BYTES // COUNTER_BYTES)
+        return self.counter in range(1, GRID_COUNTERS)
 
 
 class GridArrive(Op, name="grid_arrive"):
@@ -84,6 +85,35 @@ class GridWait(Op, name="grid_wait"):
         return self.phase > 0
 
 
+class JoinParts(Op, name="join_parts"):
+    """Adds up the `parts` of a tile that `count` programs have summed apart. This one has the part numbered `own`.
+
+    `is_last` holds in the last to arrive, whose `sums` are then the totals, added in an order that never changes.
+    The parts meet in the slots of scratch from `first` on, and at a `counter`. No other tile may use either.
+    There are two slots and one counter for each program.
+    """
+
+    counter = Operand(INDEX)
+    first = Operand(INDEX)
+    own = Operand(INDEX)
+    count = Operand(INDEX)
+    parts = Operand(TILE, count=Count.MIXED)
+    is_last = Result(BOOL)
+    sums = Result(TILE, count=Count.MIXED)
+
+    one_block = OneBlock()
+
+    @SameLayout.computed
+    def same_layout(self) -> SameLayout:
+        return SameLayout([list(pair) for pair in zip(self.parts, self.sums, strict=True)])
+
+    @rule("the numbers must be i32, and each part must have 32-bit elements and a sum of its own type")
+    def sums_match_parts(self) -> bool:
+        are_narrow = all(each.type.width == 32 for each in (self.counter, self.first, self.own, self.count))
+        are_words = {bits_of(part) for part in self.parts} == {32}
+        return are_narrow and are_words and [each.type for each in self.parts] == [each.type for each in self.sums]
+
+
 class _Tiling(Op):
     tile = Attribute(INTS)
     extents: Operand[list[ir.Value]]
@@ -104,13 +134,19 @@ class TileOffsets(_Tiling, name="tile_offsets", pure=True):
     """The element offsets of one tile, from its number.
 
     Leading axes change slowest. The last two are walked in bands of `band` tiles along the first of them, column by
-    column, so that tiles that run together share rows and columns in L2.
+    column, so that tiles that run together share rows and columns in L2. With `sideways`, those two axes trade places.
+
+    If tiles take longer and longer along the axis `uneven`, or with `shrinking` shorter and shorter, the order is
+    another: one that gives the programs even shares, longest first, among tiles that are near each other.
     """
 
     number = Operand(INDEX)
     extents = Operand(INDEX, count=Count.MANY)
     offsets = Result(INDEX, count=Count.MANY)
     band = Attribute(INT, 1)
+    sideways = Attribute(FLAG, False)
+    uneven = Attribute(INT, None)
+    shrinking = Attribute(FLAG, False)
 
     non_negative = NonNegative()
 
@@ -121,3 +157,7 @@ class TileOffsets(_Tiling, name="tile_offsets", pure=True):
     @rule("there must be one offset for each extent, and a positive band")
     def offsets_match_extents(self) -> bool:
         return len(self.offsets) == len(self.extents) and self.band > 0
+
+    @rule("`uneven` must be one of the axes")
+    def uneven_is_an_axis(self) -> bool:
+        return self.uneven is None or self.uneven in range(len(self.tile))

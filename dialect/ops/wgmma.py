@@ -1,6 +1,6 @@
 """Ops for Hopper's MMAs."""
 
-from tilewright.dialect.declare import Agent, Count, Operand, Result, Stage, reads, rule
+from tilewright.dialect.declare import Agent, Count, Op, Operand, Result, Stage, reads, rule
 from tilewright.dialect.interfaces import (
     Asynchronous,
     Awaits,
@@ -59,3 +59,18 @@ class WgmmaWait(GroupWait, name="wgmma_wait", stage=Stage.ASYNC):
     @rule("there must be a result of the accumulator's type, or neither")
     def result_is_accumulator(self) -> bool:
         return [value.type for value in self.operands] == [value.type for value in self.results]
+
+
+class TakeTurn(Op, name="take_turn", stage=Stage.ASYNC):
+    """Waits until the role's previous warpgroup has passed its turn. The first follows the last, and begins.
+
+    Turns only pace the warpgroups, and order no memory. A `tw.pass_turn` must follow in the same block.
+    """
+
+    runs_on = RunsOn("wgmma")
+
+
+class PassTurn(Op, name="pass_turn", stage=Stage.ASYNC):
+    """Lets the role's next warpgroup take its turn."""
+
+    runs_on = RunsOn("wgmma")

@@ -1,24 +1,23 @@
-"""Attention's backward pass. One kernel walks the queries of each tile of keys, and another the keys of each tile of
-queries. Each makes the weights again, so no sum needs atomics, and the gradients repeat bit for bit.
+"""Attention's backward pass. One kernel walks the queries of each tile of keys, and adds to the queries' gradients as
+it goes. For wide heads, and to repeat bit for bit, a second kernel walks the keys of each tile of queries instead.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.kernels.attention.scores import Place, Rules
 from tilewright.kernels.attention.sequences import Packed, Sequence
 
-_OVERLAP_ROWS = 32
+_ROWS = 32
 
 
 class Saved(NamedTuple):
-    """The forward pass's operands and log-sum-exp, the result's gradient, and each query's `overlap` of the two."""
+    """The operands, the result's gradient, and each query's `shift` and `overlap` of result and gradient."""
 
     q: Any
     k: Any
     v: Any
-    lse: Any
+    shift: Any
     grad: Any
     overlap: Any
 
@@ -44,61 +43,87 @@ class _Learned:
 
 
 @tw.jit
-def overlap_kernel(out: tw.Tensor, grad: tw.Tensor, lse_grad: Any, overlap: tw.Tensor, DV: tw.constexpr) -> None:
-    """Tensors are (batch, heads, queries, ...)."""
-    for b, h, m in tw.tiles(overlap.shape, (1, 1, _OVERLAP_ROWS)):
-        results, given = (each[b, h].load((m, 0), (_OVERLAP_ROWS, DV)).to(tw.float32) for each in (out, grad))
+def preparing_kernel(forward: Any, saved: Saved, sums: tw.Tensor | None, rules: Rules, dims: tw.constexpr) -> None:
+    """`forward` is the result, its log-sum-exp and that one's gradient. Tensors are (batch, heads, queries, ...)."""
+    (out, lse, lse_grad), (D, DV) = forward, dims
+    for b, h, m in tw.tiles(lse.shape, (1, 1, _ROWS)):
+        results, given = (each[b, h].load((m, 0), (_ROWS, DV)).to(tw.float32) for each in (out, saved.grad))
         total = tw.sum(results * given, 1)
-        overlap[b, h].store(m, total if lse_grad is None else total - lse_grad[b, h].load(m, _OVERLAP_ROWS))
-
-
-def _weights_and_changes(
-    rules: Rules, at: Place, products: tw.Tile, mask: Any, lse: tw.Tile, overlap: tw.Tile, along_values: tw.Tile
-) -> tuple[tw.Tile, tw.Tile]:
-    """The weights as they met the values, and the gradient of the products. `along_values` is `grad @ v.T`."""
-    scores = rules.scores(products, at, mask)
-    is_seen = rules.sees(at) & (at.query < at.sequence.queries) & (scores > -math.inf)
-    weights = tw.where(is_seen, tw.exp(scores - lse), 0)
-    change = tw.where(is_seen, weights * (rules.dropped(along_values, at) - overlap), 0)
-    for each in rules.extra:
-        if isinstance(each, _Learned):
-            each.learn(scores, change)
-    slope = tw.where(is_seen, tw.derivative(scores, products), 0) if rules.score is not None else rules.scale
-    return rules.dropped(weights, at), change * slope
+        saved.overlap[b, h].store(m, total if lse_grad is None else total - lse_grad[b, h].load(m, _ROWS))
+        saved.shift[b, h].store(m, rules.shift(lse[b, h].load(m, _ROWS)))
+        if sums is not None:
+            sums[b, h].store((m, 0), tw.zeros((_ROWS, D)))
 
 
 @tw.jit
-def key_gradients_kernel(saved: Saved, dk: Any, dv: Any, layout: Any, rules: Rules, tile: tw.constexpr) -> None:
-    """Writes `dk`, `dv` or both, for the keys that may be seen."""
+def finishing_kernel(sums: tw.Tensor, gradient: tw.Tensor, factor: tw.Tile, D: tw.constexpr) -> None:
+    """Adds `sums` of (batch, heads, shares, length, dim) over their shares."""
+    for b, h, m in tw.tiles(gradient.shape[:3], (1, 1, _ROWS)):
+        total = sums[b, h, 0].load((m, 0), (_ROWS, D), once=True)
+        for share in range(1, sums.shape[2]):
+            total += sums[b, h, share].load((m, 0), (_ROWS, D), once=True)
+        gradient[b, h].store((m, 0), total * factor)
+
+
+def last_factor(rules: Rules) -> Any:
+    """What the changes of the scores lack, which is cheaper to apply to their sums."""
+    return rules.scale if rules.score is None else 1.0
+
+
+def _weights(rules: Rules, at: Place, products: tw.Tile, mask: Any, shift: tw.Tile) -> tuple[tw.Tile, tw.Tile]:
+    """The scores and their weights. A query past the end has a gradient of zero, so any finite weight serves."""
+    scores, is_seen = rules.scores(products, at, mask), rules.sees(at)
+    is_seen = is_seen if rules.score is None else is_seen & (at.query < at.sequence.queries)
+    return scores, tw.where(is_seen, rules.weights(scores, shift), 0)
+
+
+def _changes(rules: Rules, products: tw.Tile, scores: tw.Tile, change: tw.Tile) -> tw.Tile:
+    """From the gradient of the scores to that of the products, but for `last_factor`."""
+    for each in rules.extra:
+        if isinstance(each, _Learned):
+            each.learn(scores, change)
+    return change if rules.score is None else tw.where(change == 0, 0, change * tw.derivative(scores, products))
+
+
+@tw.jit
+def key_gradients_kernel(saved: Saved, results: Any, layout: Any, rules: Rules, tile: tw.constexpr) -> None:
+    """`results` are the sums for `dq` to add to, and `dk` and `dv` for the keys that may be seen. Any may be None.
+
+    If `dk` and `dv` have more heads than the keys, each takes its share of a group of query heads.
+    """
     q, k, BN = saved.q, saved.k, tile[1]
+    heads = (results[2] if results[1] is None else results[1]).shape[-3]
     if isinstance(layout, Packed):
         spans = tw.segments(layout.k_ends, k.shape[1])
-        for span, head, n in tw.tiles(lambda span: (k.shape[0], span.size), (1, BN), groups=spans):
-            _key_gradients(layout.with_keys(span, q), saved, dk, dv, rules, tile, head, n)
+        for span, head, n in tw.tiles(lambda span: (heads, span.size), (1, BN), groups=spans):
+            _key_gradients(layout.with_keys(span, q), saved, results, rules, tile, (heads, head, n))
     else:
-        for b, head, n in tw.tiles(k.shape[:3], (1, 1, BN)):
-            _key_gradients(layout.sequence(b, q, k), saved, dk, dv, rules, tile, head, n)
+        for b, head, n in tw.tiles((k.shape[0], heads, k.shape[2]), (1, 1, BN)):
+            _key_gradients(layout.sequence(b, q, k), saved, results, rules, tile, (heads, head, n))
 
 
-def _key_gradients(own: Sequence, saved: Saved, dk: Any, dv: Any, rules: Rules, tile: Any, head: Any, n: Any) -> None:
+def _key_gradients(own: Sequence, saved: Saved, results: Any, rules: Rules, tile: Any, position: Any) -> None:
     """The scores are transposed, so that they stay in registers as the left operand of both sums."""
-    (BM, BN, D, DV), dtype, group = tile, saved.q.dtype, saved.q.shape[-3] // saved.k.shape[-3]
-    keys, values = own.load(saved.k, head, (n, 0), (BN, D)), own.load(saved.v, head, (n, 0), (BN, DV))
-    key_sum, value_sum = tw.zeros((BN, D), tw.float32), tw.zeros((BN, DV), tw.float32)
+    (BM, BN, D, DV), (heads, head, n), (dq, dk, dv), dtype = tile, position, results, saved.q.dtype
+    group, key_head = saved.q.shape[-3] // heads, head // (heads // saved.k.shape[-3])
+    keys, values = own.load(saved.k, key_head, (n, 0), (BN, D)), own.load(saved.v, key_head, (n, 0), (BN, DV))
+    key_sum, value_sum = tw.zeros((BN, D)), tw.zeros((BN, DV))
     start, stop = rules.queries_seeing(own, n, BN)
     for h in range(head * group, (head + 1) * group):
-        q, lse, grad, overlap = (own.rows_of(each)[h] for each in (saved.q, saved.lse, saved.grad, saved.overlap))
+        q, shift, grad, overlap = (own.rows_of(each)[h] for each in (saved.q, saved.shift, saved.grad, saved.overlap))
         for m in range(max(start // BM * BM, 0), tw.where(n < own.keys, stop, 0), BM):
             queries, given = q.load((m, 0), (BM, D)), grad.load((m, 0), (BM, DV))
             at = Place(own, h, m + tw.arange(BM)[None, :], n + tw.arange(BN)[:, None])
             mask = None if rules.mask is None else own.rows_of(rules.mask)[h].load((m, own.first_key + n), (BM, BN)).T
-            rows = lse.load(m, BM)[None, :], overlap.load(m, BM)[None, :]
-            weights, change = _weights_and_changes(
-                rules, at, tw.dot(keys, queries.T), mask, *rows, tw.dot(values, given.T)
-            )
-            value_sum = tw.dot(weights.to(dtype), given, value_sum)
-            key_sum = tw.dot(change.to(dtype), queries, key_sum)
-    for tensor, total in (dk, key_sum), (dv, value_sum):
+            products = tw.dot(keys, queries.T)
+            scores, weights = _weights(rules, at, products, mask, shift.load(m, BM)[None, :])
+            value_sum = tw.dot(rules.dropped(weights, at).to(dtype), given, value_sum)
+            along = rules.dropped(tw.dot(values, given.T), at) - overlap.load(m, BM)[None, :]
+            change = _changes(rules, products, scores, weights * along).to(dtype)
+            key_sum = tw.dot(change, queries, key_sum)
+            if dq is not None:
+                own.rows_of(dq)[h].atomic_add((m, 0), tw.dot(change.T, keys))
+    for tensor, total in (dk, key_sum * last_factor(rules)), (dv, value_sum):
         if tensor is not None:
             own.keys_of(tensor, head).store((n, 0), total)
 
@@ -120,16 +145,18 @@ def _query_gradients(
     own: Sequence, saved: Saved, dq: Any, learned: Any, rules: Rules, tile: Any, h: Any, m: Any
 ) -> None:
     (BM, BN, D, DV), head = tile, h // (saved.q.shape[-3] // saved.k.shape[-3])
-    q, lse, grad, overlap = (own.rows_of(each)[h] for each in (saved.q, saved.lse, saved.grad, saved.overlap))
+    q, shift, grad, overlap = (own.rows_of(each)[h] for each in (saved.q, saved.shift, saved.grad, saved.overlap))
     queries, given = q.load((m, 0), (BM, D)), grad.load((m, 0), (BM, DV))
-    rows, total = (lse.load(m, BM)[:, None], overlap.load(m, BM)[:, None]), tw.zeros((BM, D), tw.float32)
-    start, _, _, stop = rules.keys_seen(own, m, BM)
+    shifts, overlaps, total = shift.load(m, BM)[:, None], overlap.load(m, BM)[:, None], tw.zeros((BM, D))
+    start, stop = rules.keys_seen(own, m, BM)
     for n in range(max(start // BN * BN, 0), stop, BN):
         keys, values = own.load(saved.k, head, (n, 0), (BN, D)), own.load(saved.v, head, (n, 0), (BN, DV))
         at = Place(own, h, m + tw.arange(BM)[:, None], n + tw.arange(BN)[None, :])
         mask = None if rules.mask is None else own.rows_of(rules.mask)[h].load((m, own.first_key + n), (BM, BN))
         pairs = zip(rules.extra, learned, strict=True)
         noting = rules._replace(extra=tuple(each if to is None else _Learned(each, to) for each, to in pairs))
-        _, change = _weights_and_changes(noting, at, tw.dot(queries, keys.T), mask, *rows, tw.dot(given, values.T))
-        total = tw.dot(change.to(saved.q.dtype), keys, total)
-    own.rows_of(dq)[h].store((m, 0), total)
+        products = tw.dot(queries, keys.T)
+        scores, weights = _weights(noting, at, products, mask, shifts)
+        along = rules.dropped(tw.dot(given, values.T), at) - overlaps
+        total = tw.dot(_changes(noting, products, scores, weights * along).to(saved.q.dtype), keys, total)
+    own.rows_of(dq)[h].store((m, 0), total * last_factor(rules))

@@ -86,7 +86,7 @@ def rules(
     if not isinstance(dropout, numbers.Real) or not 0 <= float(dropout) < 1:
         raise ValueError(f"dropout must be at least 0 and under 1, not {dropout!r}")
     drawn = (float(dropout), _seed(seed)) if dropout else (None, None)
-    return Rules(scale_of(scale, dim), left, 0 if causal else right, mask, score, tuple(extra), *drawn)
+    return Rules(scale_of(scale, dim), left, 0 if causal else right, None, score, tuple(extra), *drawn).with_mask(mask)
 
 
 def _window(window: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from tilewright.kernels.attention.scores import Rules
 from tilewright.kernels.attention.sequences import Dense, Packed, Paged
 
 P = ParamSpec("P")
+_LEAST_PIECE = 16
 _DENSE, _PACKED, _PAGES = "batch, heads, length, dim", "tokens, heads, dim", "pages, page size, heads, dim"
 
 
@@ -171,7 +172,7 @@ def _launch(operands: Any, result: Any, layout: Any, rules: Rules, return_lse: b
         is_packed = isinstance(layout, Packed)
         if is_packed:
             target, lse = target.permute(1, 0, 2), None if lse is None else lse.T
-        tiling = schedule.general_tiling(q, k, v, key_heads, device, may_share=not is_packed)
+        tiling = schedule.general_tiling(q, k, v, key_heads, most_keys, rules, device)
         if isinstance(layout, Paged):
             tiling, k, v = _fitted_to_pages(tiling, k, v)
         splits = 1 if is_packed else schedule.splits(q, tiling, key_heads, most_keys, device)
@@ -182,15 +183,13 @@ def _launch(operands: Any, result: Any, layout: Any, rules: Rules, return_lse: b
 
 
 def _fitted_to_pages(tiling: Any, k: tw.Array, v: tw.Array) -> tuple[Any, ...]:
-    """A tile of keys lies in one page if pages are large enough. Otherwise its rows are gathered from several."""
-    size = k.shape[1]
-    for keys in tiling.keys, min(tiling.keys, 64):
-        if size % keys == 0:
-            return tiling._replace(keys=keys), k, v
+    """A step's keys come in pieces that each lie in one page. If those would be too small, its rows are gathered."""
+    size, keys = k.shape[1], 1 << tiling.keys.bit_length() - 1
+    for pieces in (count for count in (1, 2, 4, 8) if keys // count >= _LEAST_PIECE):
+        if size % (keys // pieces) == 0:
+            return tiling._replace(keys=keys, pieces=pieces), k, v
     try:
-        return tiling, *(each.reshape(each.shape[0] * size, *each.shape[2:]) for each in (k, v))
+        return tiling._replace(keys=keys), *(each.reshape(each.shape[0] * size, *each.shape[2:]) for each in (k, v))
     except ValueError:
-        if size % 16:
-            message = f"pages of {size} keys must follow one another in memory, or hold a multiple of 16"
-            raise ValueError(message) from None
-    return tiling._replace(keys=32 if size % 32 == 0 else 16), k, v
+        message = f"pages of {size} keys must follow one another in memory, or hold a multiple of {_LEAST_PIECE}"
+        raise ValueError(message) from None

@@ -8,21 +8,25 @@ import math
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.kernels.attention.scores import LOWEST, Place, Rules
+from tilewright.kernels.attention.scores import LOWEST, Place, Rules, averaged, weigh
 from tilewright.kernels.attention.sequences import Packed, Sequence
 
-_LOG2_E = math.log2(math.e)
-_MERGED_PARTS = 32
+# A merge takes so many parts at a time, each of about so many values.
+_MERGED_PARTS, _MERGED_VALUES = 16, 512
 
 
 class Tiling(NamedTuple):
-    """A tile has `queries` of each of `heads`. Keys come in `key_parts` columns; if two, the first are the values."""
+    """A tile has `queries` of each of `heads`. Keys come in `key_parts` columns; if two, the first are the values.
+
+    A step's keys are loaded in so many `pieces`, each of which lies in one page.
+    """
 
     heads: int
     queries: int
     keys: int
     key_parts: tuple[int, ...]
     value_dim: int
+    pieces: int = 1
 
 
 @tw.jit
@@ -45,27 +49,28 @@ def general_attention_kernel(
         for span, key_head, h, m in tw.tiles(lambda span: (key_heads, group, span.size), tile, groups=spans):
             _attend(layout.with_queries(span, k), (q, k, v, out, lse), rules, tiling, (key_head, group, h, m), None)
         return
-    splits, blocks = 1 if parts is None else parts[0].shape[0], tw.cdiv(q.shape[2], tiling.queries)
-    for b, split, key_head, h, block in tw.tiles((q.shape[0], splits, key_heads, group, blocks), (1, 1, *tile[:2], 1)):
+    splits = 1 if parts is None else parts[0].shape[0]
+    for b, split, key_head, h, m in tw.tiles((q.shape[0], splits, key_heads, group, q.shape[2]), (1, 1, *tile)):
         results = (out, lse) if parts is None else (parts[0][split], parts[1][split])
-        # The last queries see the most keys, so they go first.
-        position = key_head, group, h, tw.maximum(blocks - 1 - block, 0) * tiling.queries
         share = None if parts is None else (split, splits)
-        _attend(layout.sequence(b, q, k), (q, k, v, *results), rules, tiling, position, share)
+        _attend(layout.sequence(b, q, k), (q, k, v, *results), rules, tiling, (key_head, group, h, m), share)
     if parts is not None:
-        for b, h, i in tw.tiles(out.shape[:3], (1, 1, 1)):
-            merged, total = _merged(parts[0][:, b, h, i], parts[1][:, b, h, i], tiling.value_dim)
-            out[b, h, i].store(0, merged)
+        heads = max(_MERGED_VALUES // tw.next_power_of_2(tiling.value_dim), 1)
+        for b, h, i in tw.tiles(out.shape[:3], (1, heads, 1)):
+            merged, total = _merged(parts[0][:, b, :, i], parts[1][:, b, :, i], h, (heads, tiling.value_dim))
+            out[b, :, i].store((h, 0), merged)
             if lse is not None:
-                lse[b, h, i] = total
+                lse[b, :, i].store(h, total)
 
 
 def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tiling, position: Any, share: Any) -> None:
     (q, k, v, out, lse), (key_head, group, h, m) = tensors, position
-    HEADS, QUERIES, BN, key_parts, DV = tiling
+    HEADS, QUERIES, BN, key_parts, DV, pieces = tiling
     BM, first_head = HEADS * QUERIES, key_head * group + h
     rows = tw.arange(BM)[:, None]
-    heads, queries = first_head if HEADS == 1 else first_head + rows // QUERIES, m + rows % QUERIES
+    heads, queries = first_head, m + rows
+    if HEADS > 1:
+        heads, queries = first_head + rows // QUERIES, m + rows % QUERIES if QUERIES > 1 else m
 
     def load_rows(tensor: tw.Tensor, column: Any, width: int) -> Any:
         if HEADS == 1:
@@ -80,57 +85,45 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
             in_group = own.rows_of(tensor)[first_head : (key_head + 1) * group]
             in_group.store((0, m, *rest), tile.reshape(HEADS, QUERIES, *tile.shape[1:]))
 
+    def load_keys(tensor: tw.Tensor, n: Any, column: int, width: int) -> Any:
+        shape = BN // pieces, width
+        loaded = [own.load(tensor, key_head, (n + piece * shape[0], column), shape) for piece in range(pieces)]
+        return (tw.concatenate(loaded, 0) if pieces > 1 else loaded[0]).to(q.dtype)
+
     columns = [(sum(key_parts[:at]), width) for at, width in enumerate(key_parts)]
     query_parts = [load_rows(q, column, width) for column, width in columns]
-
-    def step(n: tw.Tile, state: tuple[tw.Tile, ...], is_edge: bool) -> tuple[tw.Tile, ...]:
-        (top, total, acc), at = state, Place(own, heads, queries, n + tw.arange(BN)[None, :])
-        keys = [own.load(k, key_head, (n, column), (BN, width)).to(q.dtype) for column, width in columns]
-        products = tw.zeros((BM, BN), tw.float32)
-        for query, key in zip(query_parts, keys, strict=True):
-            products = tw.dot(query, key.T, products)
-        mask = None if rules.mask is None else load_rows(rules.mask, own.first_key + n, BN)
-        scores = rules.scores(products, at, mask)
-        scores = tw.where(rules.sees(at), scores, -math.inf) if is_edge else scores
-        new_top = tw.maximum(top, tw.max(scores, 1, keepdims=True))
-        weights, decay = tw.exp2((scores - new_top) * _LOG2_E), tw.exp2((top - new_top) * _LOG2_E)
-        values = keys[0] if len(keys) > 1 else own.load(v, key_head, (n, 0), (BN, DV)).to(q.dtype)
-        acc = tw.dot(rules.dropped(weights, at).to(q.dtype), values, acc * decay)
-        return new_top, total * decay + tw.sum(weights, 1, keepdims=True), acc
-
-    start, whole_from, whole_to, stop = rules.keys_seen(own, m, QUERIES)
+    start, stop = rules.keys_seen(own, m, QUERIES)
     start = max(start // BN * BN, 0)
     if share is not None:
         length = tw.cdiv(max(stop - start, 0), share[1] * BN) * BN
         start, stop = max(start + share[0] * length, 0), min(start + (share[0] + 1) * length, stop)
-    # Only the keys at the edges of what is seen need a mask. With few queries, masks cost nothing beside the loads.
-    stretches = [(start, stop, True)]
-    if HEADS == 1 and share is None:
-        inner = start if rules.left is None else max(min(tw.cdiv(whole_from, BN) * BN, stop), start)
-        outer = max(whole_to // BN * BN, inner)
-        stretches = [(start, inner, True)] * (rules.left is not None) + [(inner, outer, False), (outer, stop, True)]
-    state: Any = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, 1), tw.float32), tw.zeros((BM, DV), tw.float32)
-    for first, last, is_edge in stretches:
-        state = _walk(step, state, first, last, BN, is_edge)
-    top, total, acc = state
-    store_rows(out, acc * tw.where(total == 0, 0, 1 / total))
+
+    top, total, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, 1)), tw.zeros((BM, DV))
+    for n in range(start, stop, BN):
+        at = Place(own, heads, queries, n + tw.arange(BN)[None, :])
+        keys = [load_keys(k, n, column, width) for column, width in columns]
+        products = tw.zeros((BM, BN))
+        for query, key in zip(query_parts, keys, strict=True):
+            products = tw.dot(query, key.T, products)
+        mask = None if rules.mask is None else load_rows(rules.mask, own.first_key + n, BN)
+        scores = tw.where(rules.sees(at), rules.scores(products, at, mask), -math.inf)
+        top, weights, decay = weigh(scores, top, rules.unit)
+        total = total * decay + tw.sum(weights, 1, keepdims=True)
+        values = keys[0] if len(keys) > 1 else load_keys(v, n, 0, DV)
+        acc = tw.dot(rules.dropped(weights, at).to(q.dtype), values, acc * decay)
+    store_rows(out, averaged(acc, total, top, rules.unit, q.dtype))
     if lse is not None:
-        store_rows(lse, (top + tw.log(total))[:, 0])
+        store_rows(lse, rules.log_sum_exp(top, total)[:, 0])
 
 
-def _walk(step: Any, state: Any, first: Any, last: tw.Tile, size: int, is_edge: bool) -> Any:
-    for n in range(first, last, size):
-        state = step(n, state, is_edge)
-    return state
-
-
-def _merged(results: tw.Tensor, totals: tw.Tensor, width: int) -> tuple[tw.Tile, tw.Tile]:
-    """One query's result and log-sum-exp, from those of each split."""
-    top, total, acc = tw.full((), LOWEST, tw.float32), tw.zeros(()), tw.zeros(width)
+def _merged(results: tw.Tensor, totals: tw.Tensor, head: tw.Tile, shape: tuple[int, int]) -> tuple[tw.Tile, tw.Tile]:
+    """The results and log-sum-exps of one query in several heads, from those of each split."""
+    top, total, acc = tw.full(shape[0], LOWEST, tw.float32), tw.zeros(shape[0]), tw.zeros(shape)
     for first in range(0, totals.shape[0], _MERGED_PARTS):
-        own = totals.load(first, _MERGED_PARTS, fill=-math.inf)
-        new_top = tw.maximum(top, tw.max(own))
+        own = totals.load((first, head), (_MERGED_PARTS, shape[0]), fill=-math.inf)
+        parts = results.load((first, head, 0), (_MERGED_PARTS, *shape))
+        new_top = tw.maximum(top, tw.max(own, 0))
         weights, decay = tw.exp(own - new_top), tw.exp(top - new_top)
-        acc = acc * decay + tw.sum(weights[:, None] * results.load((first, 0), (_MERGED_PARTS, width)), 0)
-        top, total = new_top, total * decay + tw.sum(weights)
-    return acc * tw.where(total == 0, 0, 1 / total), top + tw.log(total)
+        acc = acc * decay[:, None] + tw.sum(weights[:, :, None] * parts, 0)
+        top, total = new_top, total * decay + tw.sum(weights, 0)
+    return acc * tw.where(total == 0, 0, 1 / total)[:, None], top + tw.log(total)

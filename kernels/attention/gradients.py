@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
-from tilewright.kernels.attention import checks, schedule
-from tilewright.kernels.attention.backward import Saved, key_gradients_kernel, overlap_kernel, query_gradients_kernel
+from tilewright.kernels.attention import backward, checks, schedule
 from tilewright.kernels.attention.sequences import Dense, Packed
 from tilewright.kernels.copy import copy
 
@@ -59,27 +58,52 @@ def _gradients(grad: Any, operands: Any, layout: Any, causal: bool, *, saved: An
     )
     options = [named.get(name) for name in ("scale", "window", "score")]
     chosen = causal, *options, extra, named.get("dropout", 0.0), named.get("seed")
-    _backward((*operands, *saved, given), lse_grad, results, learned, layout, named.get("mask"), chosen)
+    tensors, must_repeat = (*operands, *saved, given, lse_grad), torch.are_deterministic_algorithms_enabled()
+    _backward(tensors, results, learned, layout, named.get("mask"), chosen, must_repeat)
     extras = [None if sums is None else copy(torch.empty_like(e), sums) for e, sums in zip(extra, learned, strict=True)]
     return dict(zip("qkv", results, strict=True)) | {"extra": extras}
 
 
 @tw.launcher(dynamic=True, name="attention_backward")
-def _backward(tensors: Any, lse_grad: Any, results: Any, learned: Any, layout: Any, mask: Any, chosen: Any) -> None:
+def _backward(tensors: Any, results: Any, learned: Any, layout: Any, mask: Any, chosen: Any, must_repeat: bool) -> None:
     is_packed = isinstance(layout, Packed)
 
-    def heads_first(tensor: Any) -> tw.Array:
-        array = tw.as_array(tensor)
-        return array.permute(1, 0, *range(2, array.ndim)) if is_packed else array
+    def heads_first(tensor: Any) -> Any:
+        array = None if tensor is None else tw.as_array(tensor)
+        return array.permute(1, 0, *range(2, array.ndim)) if is_packed and array is not None else array
 
-    q, k, v, out, lse, grad, dq, dk, dv = map(heads_first, (*tensors, *results))
+    def batched(*arrays: Any) -> tuple[Any, ...]:
+        return tuple(each[None] if is_packed and each is not None else each for each in arrays)
+
+    def new(*shape: int) -> tw.Array:
+        """Rows are padded to 16 bytes, for TMA."""
+        padded = tw.empty((*shape[:-1], tw.cdiv(shape[-1], 4) * 4), tw.float32, like=tensors[0])
+        return tw.as_array(padded)[..., : shape[-1]]
+
+    q, k, v, out, lse, grad, lse_grad, dq, dk, dv = map(heads_first, (*tensors, *results))
     mask = None if is_packed else checks.broadcast_mask(mask, (*q.shape[:3], k.shape[2]))
-    rules = checks.rules(q.shape[-1], *chosen)._replace(mask=mask)
-    saved = Saved(q, k, v, lse, grad, tw.as_array(tw.empty(lse.shape, tw.float32, like=tensors[0])))
-    for_keys, for_queries = schedule.backward_tiles(q, v, tw.device_of(q))
-    rows = out, grad, None if lse_grad is None else heads_first(lse_grad), saved.overlap
-    overlap_kernel(*[each[None] if is_packed and each is not None else each for each in rows], for_keys[3])
-    # The two sums of wide heads do not fit on an SM together.
-    for outputs in [(dk, dv)] if max(for_keys[2:]) <= schedule.WIDEST_PAIR else [(dk, None), (None, dv)]:
-        key_gradients_kernel(saved, *outputs, layout, rules, for_keys)
-    query_gradients_kernel(saved, dq, learned, layout, rules, for_queries)
+    rules, device = checks.rules(q.shape[-1], *chosen).with_mask(mask), tw.device_of(q)
+    is_plain = all(each is None for each in (mask, rules.score, rules.dropout))
+    for_keys, for_queries = schedule.backward_tiles(q, v, is_plain, device)
+    saved = backward.Saved(q, k, v, new(*lse.shape), grad, new(*lse.shape))
+    # The sums of wide heads do not fit on an SM together.
+    is_wide = max(for_keys[2:]) > schedule.WIDEST_PAIR
+    sums = None if must_repeat or is_wide or any(each is not None for each in learned) else new(*q.shape)
+    forward = batched(out, lse, lse_grad)
+    backward.preparing_kernel(forward, backward.Saved(*batched(*saved)), *batched(sums), rules, for_keys[2:])
+
+    shares = 1
+    if layout[-1] is None and 0 not in k.shape:
+        tiles, group = k.shape[0] * k.shape[1] * tw.cdiv(k.shape[2], for_keys[1]), q.shape[1] // k.shape[1]
+        shares = schedule.head_shares(tiles, max(group, 1), rules.right is not None and rules.left is None, device.sms)
+    parts = [new(k.shape[0], k.shape[1] * shares, *each.shape[2:]) if shares > 1 else each for each in (dk, dv)]
+    for outputs in [(None, parts[0], None), (None, None, parts[1])] if is_wide else [(sums, *parts)]:
+        backward.key_gradients_kernel(saved, outputs, layout, rules, for_keys)
+    for own, whole, dim in zip(parts, (dk, dv), for_keys[2:], strict=True) if shares > 1 else ():
+        backward.finishing_kernel(own.reshape(*k.shape[:2], shares, *whole.shape[2:]), whole, 1.0, dim)
+
+    if sums is None:
+        backward.query_gradients_kernel(saved, dq, learned, layout, rules, for_queries)
+    else:
+        sums, dq = batched(sums, dq)
+        backward.finishing_kernel(sums[:, :, None], dq, backward.last_factor(rules), for_keys[2])

@@ -1,71 +1,100 @@
 """Chooses attention's tile."""
 
+import math
+from typing import Any
+
 import tilewright as tw
 from tilewright.kernels.attention.checks import LARGEST_HEAD, is_latent
 from tilewright.kernels.attention.general import Tiling
+from tilewright.kernels.attention.scores import Rules
 
-# By where the accumulator lives, then by the largest head size: the keys that go with each number of queries in a tile.
-# They are as many as the registers hold.
-_TILES = {
-    "registers": {64: {192: 128, 128: 128, 64: 128}, 128: {192: 96, 128: 128, 64: 128}, 256: {128: 80, 64: 64}},
-    "tmem": {128: {128: 128, 64: 128}, 256: {128: 64, 64: 64}},
+# By the tensor cores' family, then by the largest head size: a tile's queries and keys, and what a step costs beside
+# the others', as measured on an H100. The keys are as many as the registers hold.
+_TILES: dict[str, dict[int, Any]] = {
+    "wgmma": {
+        64: ((192, 128, 1.23), (128, 128, 1.0), (64, 128, 0.75)),
+        128: ((128, 128, 1.0), (64, 128, 0.7)),
+        256: ((128, 80, 1.0), (64, 64, 0.6)),
+    },
+    "tcgen05": {128: ((128, 128, 1.0), (64, 128, 0.7)), 256: ((128, 64, 1.0), (64, 64, 0.7))},
+    "mma_sync": {128: ((128, 64, 1.0), (64, 64, 0.6)), 256: ((64, 32, 1.0),)},
 }
-_PLAIN_TILE = 32, 32
-# This many 16-bit elements fill a 128-byte swizzle.
+# Beginning and ending a tile take as long as this many steps.
+_TILE_STEPS = 1.5
+# This many 16-bit elements fill the widest swizzle. A longer head may end in half as many.
 _HEAD_STEP = 64
-# Each warpgroup of 64 queries hides the softmax of the others, so a tile takes about as long as this many more would.
-_IDLE_ROWS = 64
 # Up to this many queries, the heads of a group share a tile.
 _FEW_QUERIES = 16
-# A split has at least this many keys, to be worth its merging.
+# Fewer keys than this do not repay merging their splits.
 _LEAST_SPLIT = 512
 # The backward pass sums the gradients of keys and values together for heads up to this size.
 WIDEST_PAIR = 128
+# It slows by this share if each query head leaves its own sums.
+_SHARE_COST = 0.2
 
 
 def _padded(tensor: tw.Array) -> int:
-    return int(max(tw.cdiv(tensor.shape[-1], _HEAD_STEP), 1) * _HEAD_STEP)
+    return int(max(tw.cdiv(2 * tensor.shape[-1], _HEAD_STEP), 2) * _HEAD_STEP // 2)
 
 
-def choose_tile(q: tw.Array, v: tw.Array, device: tw.Device) -> tuple[int, int, int, int]:
+def choose_tile(q: tw.Array, k: tw.Array, v: tw.Array, causal: bool, device: tw.Device) -> tuple[int, int, int, int]:
     """Queries and keys in a tile, and the padded head sizes."""
     dim, value_dim = _padded(q), _padded(v)
     if q.dtype == tw.float32 or device.mma is None:
-        return *_PLAIN_TILE, dim, value_dim
-    by_head = _TILES[device.mma.accumulator]
-    keys_for = next(choices for largest_head, choices in by_head.items() if max(dim, value_dim) <= largest_head)
-    heads, queries = q.shape[0] * q.shape[1], q.shape[2]
+        return *_plain_tile(max(dim, value_dim), device), dim, value_dim
+    return *_quickest_tile(q, k.shape[2], max(dim, value_dim), causal, device), dim, value_dim
 
-    def cost(rows: int) -> int:
-        waves: int = tw.cdiv(heads * tw.cdiv(queries, rows), device.sms)
-        return waves * (rows + _IDLE_ROWS)
 
-    rows = min(keys_for, key=cost)
-    return rows, keys_for[rows], dim, value_dim
+def _quickest_tile(q: tw.Array, keys: int, head: int, causal: bool, device: tw.Device) -> tuple[int, int]:
+    assert device.mma is not None
+    choices = next(choices for largest, choices in _TILES[device.mma.name].items() if head <= largest)
+    return _fastest(choices, q.shape[0] * q.shape[1], q.shape[2], keys, causal, device.sms)
+
+
+@tw.opaque
+def _fastest(choices: Any, heads: int, queries: int, keys: int, causal: bool, sms: int) -> tuple[int, int]:
+    best = math.inf, 0, 0
+    for rows, columns, step_cost in choices:
+        down = -(-queries // rows)
+        steps = longest = -(-keys // columns)
+        waves: float = -(-heads * down // sms)
+        if causal:
+            # Uneven tiles fill the last wave's gaps.
+            steps, waves = (
+                min(max(keys - queries + (down + 1) * rows / 2, 0) / columns + 0.25, steps),
+                heads * down / sms,
+            )
+        best = min(best, (max(waves * (steps + _TILE_STEPS), longest + _TILE_STEPS) * step_cost, rows, columns))
+    return best[1:]
 
 
 def suits_plain_kernel(q: tw.Array, k: tw.Array, device: tw.Device) -> bool:
     """Whether its tiles of one head's queries are full enough, and many enough, to keep the GPU busy."""
     if q.shape[3] > LARGEST_HEAD:
         return False
-    is_short = k.shape[2] < 2 * _LEAST_SPLIT or 2 * q.shape[0] * q.shape[1] > device.sms
+    is_short = k.shape[2] < _LEAST_SPLIT or 2 * q.shape[0] * q.shape[1] > device.sms
     return bool(q.shape[2] > _FEW_QUERIES or (q.shape[1] == k.shape[1] and is_short))
 
 
-def general_tiling(q: tw.Array, k: tw.Array, v: tw.Array, key_heads: int, device: tw.Device, may_share: bool) -> Tiling:
+def general_tiling(
+    q: tw.Array, k: tw.Array, v: tw.Array, key_heads: int, most_keys: int, rules: Rules, device: tw.Device
+) -> Tiling:
+    """`q` is (heads, queries, dim) if it is packed."""
     dim, value_dim = _padded(q), _padded(v)
     key_parts = (value_dim, dim - value_dim) if dim > LARGEST_HEAD and is_latent(k, v) else (dim,)
+    is_plain = k.dtype == q.dtype and all(each is None for each in (rules.mask, rules.score, rules.dropout, rules.left))
     if q.dtype == tw.float32 or device.mma is None:
-        rows, keys = _PLAIN_TILE
+        rows, keys = _plain_tile(max(dim, value_dim), device)
+    elif is_plain and q.ndim == 4 and q.shape[2] > 64 and dim <= LARGEST_HEAD:
+        rows, keys = _quickest_tile(q, most_keys, max(dim, value_dim), rules.right is not None, device)
+    elif _family(device) == "mma_sync":
+        rows, keys = (64, 64) if max(dim, value_dim) <= WIDEST_PAIR else (32, 16) if dim > LARGEST_HEAD else (64, 32)
     else:
-        is_wide = max(dim, value_dim) > WIDEST_PAIR
-        rows, keys = (
-            64 if q.shape[-2] <= 64 or dim > LARGEST_HEAD else 128,
-            64 if is_wide or k.dtype != q.dtype else 128,
-        )
+        rows = 64 if q.shape[-2] <= 64 or dim > LARGEST_HEAD else 128
+        keys = 64 if max(dim, value_dim) > WIDEST_PAIR or k.dtype != q.dtype else 128
     queries = rows
-    if may_share and q.shape[-2] <= _FEW_QUERIES and q.shape[-3] > key_heads:
-        queries = 1 if q.shape[-2] == 1 else 4 if q.shape[-2] <= 4 else _FEW_QUERIES
+    if q.ndim == 4 and q.shape[2] <= _FEW_QUERIES and q.shape[1] > key_heads:
+        queries = 1 if q.shape[2] == 1 else 4 if q.shape[2] <= 4 else _FEW_QUERIES
     return Tiling(rows // queries, queries, keys, key_parts, value_dim)
 
 
@@ -74,13 +103,41 @@ def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.De
     tiles = (
         q.shape[0] * key_heads * tw.cdiv(q.shape[1] // key_heads, tiling.heads) * tw.cdiv(q.shape[2], tiling.queries)
     )
-    return max(min(device.sms // tiles, keys // _LEAST_SPLIT), 1)
+    return max(min(device.sms // tiles, tw.cdiv(keys, tiling.keys)), 1) if keys >= _LEAST_SPLIT else 1
 
 
-def backward_tiles(q: tw.Array, v: tw.Array, device: tw.Device) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def backward_tiles(q: tw.Array, v: tw.Array, is_plain: bool, device: tw.Device) -> tuple[tuple[int, ...], ...]:
     """Queries, keys and the padded head sizes: for the gradients of keys and values, and for those of queries."""
     dims = _padded(q), _padded(v)
+    head = max(dims)
     if q.dtype == tw.float32 or device.mma is None:
-        return (*_PLAIN_TILE, *dims), (*_PLAIN_TILE, *dims)
-    longer = 128 if max(dims) <= WIDEST_PAIR else 64
-    return (64, longer, *dims), (longer, 64, *dims)
+        held, walked = _plain_tile(head, device)
+    elif _family(device) == "mma_sync":
+        held, walked = 64, 64 if head <= WIDEST_PAIR else 32
+    elif head <= WIDEST_PAIR:
+        held, walked = 128, 64
+    else:
+        held, walked = (128, 48) if is_plain and _family(device) == "wgmma" else (64, 64)
+    queries = 128 if head <= 64 and is_plain and held == 128 else walked
+    return (queries, held, *dims), (held, walked, *dims)
+
+
+def _family(device: tw.Device) -> str | None:
+    return device.mma.name if device.mma else None
+
+
+def _plain_tile(head: int, device: tw.Device) -> tuple[int, int]:
+    """Ordinary arithmetic keeps each operand in shared memory, in f32."""
+    return (32, 32) if head <= WIDEST_PAIR or _family(device) != "mma_sync" else (16, 16)
+
+
+@tw.opaque
+def head_shares(key_tiles: int, group: int, is_uneven: bool, sms: int) -> int:
+    """Into how many tiles the backward pass cuts a group of query heads, so that the last wave is nearly full."""
+
+    def time(shares: int) -> float:
+        # Uneven tiles fill the gaps, but the longest takes twice the mean.
+        waves = max(key_tiles * shares / sms, 2) if is_uneven else -(-key_tiles * shares // sms)
+        return waves / shares * (1 + _SHARE_COST * (shares - 1) / group)
+
+    return min((shares for shares in range(1, group + 1) if group % shares == 0), key=time)

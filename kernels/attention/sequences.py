@@ -91,7 +91,7 @@ class Paged(NamedTuple):
         (n, column), table = offsets, self.table[own.number]
         if pages.ndim == 4:
             slot = tw.maximum(n % self.page_size, 0)
-            return pages[table[n // self.page_size], : slot + own.keys - n, head].load((slot, column), shape)
+            return pages[table[n // self.page_size], : max(slot + own.keys - n, 0), head].load((slot, column), shape)
         positions = n + tw.arange(shape[0])
         numbers = tw.clip(table.gather(positions // self.page_size).to(tw.int64), -1, pages.shape[0] // self.page_size)
         rows = numbers.to(pages.shape[0].dtype) * self.page_size + positions % self.page_size

@@ -1,7 +1,11 @@
-"""A last linear layer with its cross entropy. The logits exist a tile at a time, or for the gradients a slab."""
+"""A last linear layer with its cross entropy. The logits exist a tile at a time, or for the gradients a slab.
+
+If a quarter of the logits is small enough to hold, the forward pass makes the gradients too, which saves a product.
+"""
 
 import math
 import numbers
+from collections import deque
 from typing import Any
 
 import tilewright as tw
@@ -11,11 +15,17 @@ from tilewright.kernels.gemm.matmul import matmul
 _MERGED_ROWS = 1024
 # The backward pass holds the gradient of about this many logits at once.
 _SLAB_ELEMENTS = 1 << 26
+# Each slab of rows rounds the weights' gradient once more, so there are few.
+_ROW_SLABS, _LARGEST_ROW_SLAB = 4, 1 << 29
+_CHANGED_ROWS = 32
 
 
 @tw.jit
-def logits_kernel(x: tw.Tensor, w: tw.Tensor, labels: tw.Tensor, parts: tw.Tensor, tile: tw.constexpr) -> None:
-    """`parts` is (2, splits, rows). For each share of the vocabulary it gets the log-sum-exp, and the label's logit."""
+def logits_kernel(x: Any, w: Any, labels: tw.Tensor, parts: tw.Tensor, kept: Any, tile: tw.constexpr) -> None:
+    """`parts` is (2, splits, rows). For each share of the vocabulary it gets the log-sum-exp, and the label's logit.
+
+    `kept` gets each tile's weights, and the top logits that they are relative to. Rounded logits would be less exact.
+    """
     BM, BN, BK = tile
     share = tw.cdiv(w.shape[0], parts.shape[1] * BN) * BN
     for split, m in tw.tiles(parts.shape[1:], (1, BM)):
@@ -28,7 +38,11 @@ def logits_kernel(x: tw.Tensor, w: tw.Tensor, labels: tw.Tensor, parts: tw.Tenso
             logits = tw.where(tw.arange(BN) < w.shape[0] - n, logits, -math.inf)
             picked += tw.sum(tw.where(tw.arange(BN) == wanted - n, logits, 0), 1)
             new_top = tw.maximum(top, tw.max(logits, 1))
-            top, total = new_top, total * tw.exp(top - new_top) + tw.sum(tw.exp(logits - new_top[:, None]), 1)
+            weights = tw.exp(logits - new_top[:, None])
+            top, total = new_top, total * tw.exp(top - new_top) + tw.sum(weights, 1)
+            if kept is not None:
+                kept[0].store((m, n), weights)
+                kept[1][n // BN].store(m, top)
         parts[0, split].store(m, top + tw.log(total))
         parts[1, split].store(m, picked)
 
@@ -64,9 +78,24 @@ def mean_loss_kernel(
         loss[0], count[0] = tw.sum(losses) / tw.sum(counted), tw.sum(counted)
 
 
-@tw.launcher(dynamic=True, shape=lambda x, *_: [(), (math.prod(x.shape[:-1]),), ()], name="linear_cross_entropy")
-def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int) -> tuple[Any, Any, Any]:
-    """The loss, each row's log-sum-exp, and how many rows count."""
+@tw.jit
+def change_kernel(kept: Any, lse: tw.Tensor, labels: tw.Tensor, ignored: tw.Tile, BN: tw.constexpr) -> None:
+    """Turns the weights that `logits_kernel` has kept into the logits' gradient."""
+    (weights, tops), BM = kept, _CHANGED_ROWS
+    for m, n in tw.tiles(weights.shape, (BM, BN)):
+        factor, label = tw.exp(tops[n // BN].load(m, BM) - lse.load(m, BM)), labels.load(m, BM).to(tw.int64)
+        column = tw.clip(label - n, -1, BN).to(tw.int32)[:, None]
+        change = weights.load((m, n), (BM, BN)).to(tw.float32) * factor[:, None] - (tw.arange(BN) == column)
+        weights.store((m, n), tw.where((label == ignored)[:, None], 0, change))
+
+
+@tw.jit
+def mean_kernel(total: tw.Tensor, grad: tw.Tensor, count: tw.Tensor, BLOCK: tw.constexpr = 4096) -> None:
+    for (i,) in tw.tiles(total.shape, (BLOCK,)):
+        total.store(i, _scaled(total.load(i, BLOCK).to(tw.float32), grad[0].to(tw.float32), count[0]))
+
+
+def _checked(x: Any, w: Any, labels: Any, ignore_index: int) -> tuple[tw.Array, tw.Array, tw.Array]:
     inputs, weights, targets = tw.as_array(x, "x"), tw.as_array(w, "w"), tw.as_array(labels, "labels")
     if inputs.dtype not in (tw.float16, tw.bfloat16, tw.float32) or weights.dtype != inputs.dtype:
         raise TypeError(f"x is {inputs.dtype} and w is {weights.dtype}, but both must be float16, bfloat16 or float32")
@@ -75,22 +104,51 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int) -> tuple[An
     if weights.ndim != 2 or inputs.shape[-1:] != weights.shape[1:] or targets.shape != inputs.shape[:-1]:
         shapes = f"{inputs.shape}, {weights.shape} and {targets.shape}"
         raise ValueError(f"x, w and labels must be (..., width), (classes, width) and (...), but they are {shapes}")
-    rows, flat = as_rows(inputs), as_rows(targets[..., None])[:, 0]
-    tile = (32, 64, 32) if inputs.dtype == tw.float32 else (128, 256, 64)
-    most = tw.device_of(inputs).sms // max(tw.cdiv(rows.shape[0], tile[0]), 1)
-    splits = max(min(most, tw.cdiv(weights.shape[0], tile[1])), 1)
-    parts = tw.empty((2, splits, rows.shape[0]), tw.float32, like=x)
-    loss, lse, count = (tw.empty(shape, tw.float32, like=x) for shape in ((), rows.shape[:1], ()))
-    logits_kernel(rows, weights, flat, parts, tile)
-    mean_loss_kernel(
-        parts, flat, lse, tw.as_array(loss)[None], tw.as_array(count)[None], weights.shape[0], ignore_index
-    )
+    return as_rows(inputs), weights, as_rows(targets[..., None])[:, 0]
+
+
+def _added(total: tw.Tile, so_far: tw.Tile) -> tw.Tile:
+    return total + so_far
+
+
+@tw.launcher(dynamic=True, shape=lambda x, *_: [(), (math.prod(x.shape[:-1]),), ()], name="linear_cross_entropy")
+def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any = None) -> tuple[Any, Any, Any]:
+    """The loss, each row's log-sum-exp, and how many rows count. `sums` get the gradients of the rows' total loss."""
+    rows, weights, flat = _checked(x, w, labels, ignore_index)
+    (count_of_rows, _), classes = rows.shape, weights.shape[0]
+    tile = (32, 64, 32) if rows.dtype == tw.float32 else (128, 256, 64)
+    slab = count_of_rows if sums is None else tw.cdiv(count_of_rows, _ROW_SLABS * tile[0]) * tile[0]
+    splits = max(min(tw.device_of(rows).sms // max(tw.cdiv(slab, tile[0]), 1), tw.cdiv(classes, tile[1])), 1)
+    parts = tw.as_array(tw.empty((2, splits, count_of_rows), tw.float32, like=x))
+    loss, lse, count = (tw.empty(shape, tw.float32, like=x) for shape in ((), (count_of_rows,), ()))
+    totals = tw.as_array(loss)[None], tw.as_array(count)[None], classes, ignore_index
+    if sums is None:
+        logits_kernel(rows, weights, flat, parts, None, tile)
+    else:
+        dx, dw = (None if each is None else tw.as_array(each) for each in sums)
+        held = tw.as_array(tw.empty((slab, tw.cdiv(classes, 64) * 64), rows.dtype, like=x))
+        tops = tw.as_array(tw.empty((tw.cdiv(classes, tile[1]), slab), tw.float32, like=x))
+        for number in (number for number in range(_ROW_SLABS) if number * slab < count_of_rows):
+            own = slice(number * slab, (number + 1) * slab)
+            change, own_lse = held[: rows[own].shape[0], :classes], tw.as_array(lse)[own]
+            logits_kernel(rows[own], weights, flat[own], parts[..., own], (change, tops), tile)
+            mean_loss_kernel(parts[..., own], flat[own], own_lse, *totals)
+            change_kernel((change, tops), own_lse, flat[own], ignore_index, tile[1])
+            if dx is not None:
+                matmul(change, weights, out=as_rows(dx)[own])
+            if dw is not None:
+                matmul(change.T, rows[own], *[dw][:number], epilogue=_added if number else None, out=dw)
+    mean_loss_kernel(parts, flat, lse, *totals)
     return loss, lse, count
 
 
 def _forward(x: Any, w: Any, labels: Any, ignore_index: int = -100) -> tuple[Any, Any]:
-    loss, *saved = _with_statistics(x, w, labels, ignore_index)
-    return loss, saved
+    """The sums are handed over in a queue, since a backward pass uses them up. A second one makes them again."""
+    sums = None
+    if 0 < labels.numel() * math.prod(w.shape[:1]) <= _ROW_SLABS * _LARGEST_ROW_SLAB:
+        sums = tuple(each.new_empty(each.shape) if each.requires_grad else None for each in (x, w))
+    loss, *saved = _with_statistics(x, w, labels, ignore_index, sums)
+    return loss, (*saved, deque([sums] if sums else []))
 
 
 def _logit_gradient(logits: tw.Tile, lse: tw.Tile, label: tw.Tile, column: tw.Tile, ignored: tw.Tile) -> tw.Tile:
@@ -106,7 +164,12 @@ def _scaled(total: tw.Tile, grad: tw.Tile, count: tw.Tile, so_far: tw.Tile | Non
 def _backward(grad: Any, x: Any, w: Any, labels: Any, ignore_index: int = -100, *, saved: Any) -> dict[str, Any]:
     import torch
 
-    (lse, count), rows = saved, x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    (lse, count, ready), rows = saved, x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    if ready:
+        sums = dict(zip("xw", ready.pop(), strict=True))
+        for total in (each for each in sums.values() if each is not None):
+            mean_kernel(total.view(-1), grad[None], count[None])
+        return sums
     dx, dw = torch.zeros_like(rows, dtype=torch.float32), torch.empty_like(w) if w.requires_grad else None
     columns = torch.arange(w.shape[0], device=w.device)
     slab = max(_SLAB_ELEMENTS // max(rows.shape[0], 1) // 256, 1) * 256

@@ -15,6 +15,8 @@ _MOST_ACCUMULATED = 128 * 256
 _FETCH_COST = 80
 # With no more rows than this in an average group, the time is that of reading the weights.
 _FEW_ROWS = 64
+# Less shared memory than this holds too few stages of the largest tiles.
+_ROOMY_BYTES = 160 << 10
 
 
 @tw.opaque
@@ -42,7 +44,7 @@ def _choose(
 ) -> Schedule:
     tiles, depth, promote = _choices(dtype, accumulators, tf32, device)
     if has_few_rows and dtype.bits == 16 and dtype.is_float and accumulators <= 2:
-        return Schedule(64, 128, 2 * depth // accumulators, swapped=True)
+        return Schedule(64, 128, (1 if device.shared_bytes < _ROOMY_BYTES else 2) * depth // accumulators, swapped=True)
 
     def cost(tile: tuple[int, int]) -> float:
         rows, columns = tile
@@ -68,6 +70,6 @@ def _choices(
     if not uses_tensor_cores(dtype, tf32, device):
         return list(_PLAIN_TILES[accumulators > 2 :]), 16, False
     promote = promotes(dtype, device)
-    most = _MOST_ACCUMULATED // (accumulators * (1 + promote))
+    most = _MOST_ACCUMULATED // (accumulators * (1 + promote) * (1 + (device.shared_bytes < _ROOMY_BYTES)))
     fitting = [(rows, columns) for rows, columns in _TENSOR_CORE_TILES if 128 * columns <= most]
     return fitting or [_TENSOR_CORE_TILES[-1]], STEP_BYTES // dtype.itemsize, promote

@@ -11,6 +11,7 @@ from tilewright.kernels.gemm.schedule import Schedule
 
 # The tile in which the parts of a split product are added up.
 _SUM_TILE = (8, 128)
+_COPY_TILE = (64, 64)
 
 
 def products(
@@ -101,3 +102,9 @@ def sum_partials_kernel(
                 acc + each[(split, *batch)].load((m, n), _SUM_TILE) for acc, each in zip(sums, partials, strict=True)
             ]
         epilogues.store_results(out, epilogue, sums, extra, extra_axes, (*batch, m, n))
+
+
+@tw.jit(dependent=True)
+def widen_kernel(source: tw.Tensor, wider: tw.Tensor) -> None:
+    for corner in tw.tiles(wider.shape, _COPY_TILE):
+        wider.store(corner, source.load(corner, _COPY_TILE))

@@ -8,9 +8,8 @@ from typing import Any
 import tilewright as tw
 from tilewright.kernels.gemm import epilogues
 from tilewright.kernels.gemm import rules as product_rules
-from tilewright.kernels.gemm import schedule as matmul_schedule
 from tilewright.kernels.gemm.epilogues import Epilogue, Shape
-from tilewright.kernels.gemm.kernels import matmul_kernel, partial_products_kernel, sum_partials_kernel
+from tilewright.kernels.gemm.launch import launch
 from tilewright.kernels.gemm.operands import accumulator_dtype, checked_operands, product_dtype
 
 
@@ -29,6 +28,7 @@ def matmul(
     out: Any = None,
     out_dtype: Any = None,
     tf32: bool = False,
+    tune: bool = False,
 ) -> Any:
     """`epilogue(a @ b, *extra)` in one kernel. `a @ b` has NumPy's meaning: batches broadcast, and vectors are allowed.
 
@@ -37,7 +37,8 @@ def matmul(
     narrow floats widened to f32. If it returns a tuple, so does this function, and `out` and `out_dtype` take tuples.
 
     The result has the operands' dtype (bf16 for fp8, int32 for integers), or the one that the epilogue converts it to.
-    `out` may be one of the extras. f32 operands keep their full precision unless `tf32` is set.
+    `out` may be one of the extras. f32 operands keep their full precision unless `tf32` is set. With `tune`, the
+    first call of each class of sizes times a few schedules, and the fastest is remembered on disk.
     """
     left, rights = checked_operands(a, b)
     shape, has_rows, has_columns = _result_shape(left, rights), left.ndim > 1, _first(rights).ndim > 1
@@ -57,7 +58,7 @@ def matmul(
     left, matrices = left if has_rows else left[None], [m if has_columns else m[:, None] for m in rights.values()]
     if all(matrix.ndim == 2 for matrix in matrices):
         left, *like_result = _batches_as_rows([left, *like_result])
-    _launch(left, matrices, like_result[len(outs) :], like_result[: len(outs)], epilogue, bool(tf32))
+    launch(left, matrices, like_result[len(outs) :], like_result[: len(outs)], epilogue, bool(tf32), bool(tune))
     return result
 
 
@@ -94,31 +95,3 @@ def _batches_as_rows(views: list[Any]) -> list[Any]:
     with contextlib.suppress(ValueError):
         return [v.reshape(math.prod(v.shape[:-1]), v.shape[-1]) if isinstance(v, tw.Array) else v for v in views]
     return views
-
-
-def _launch(
-    a: tw.Array, b: list[tw.Array], extras: list[Any], outs: list[tw.Array], epilogue: Epilogue | None, tf32: bool
-) -> None:
-    *batch, m, n = outs[0].shape
-    batched = [operand.broadcast_to((*batch, *operand.shape[-2:])) for operand in (a, *b)]
-    operands, axes = zip(*(epilogues.without_repeats(operand, keep_last=2) for operand in batched), strict=True)
-    narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
-    batch_axes, device = tuple(each[:-2] for each in axes), tw.device_of(outs[0])
-    reads_tiles = any(has is not None and has[-2:] == (len(batch), len(batch) + 1) for has in extra_axes)
-    schedule, splits = matmul_schedule.plan(
-        math.prod(batch), m, n, a.shape[-1], a.dtype, len(b), tf32, device, reads_tiles
-    )
-    once = matmul_schedule.read_once(schedule, m, n, a.shape[-1] * a.dtype.itemsize, device.sms)
-    if not schedule.split:
-        kernel = matmul_kernel.options(**schedule.options)
-        if blocks := matmul_schedule.even_grid(schedule, math.prod(batch), m, n, device.sms):
-            kernel = kernel[blocks]
-        kernel(operands[0], operands[1:], narrowed, tuple(outs), once, epilogue, batch_axes, extra_axes, schedule, tf32)
-        return
-    # Rows are padded to 16 bytes, so that TMA can write and read them whatever N is.
-    padded = (splits, *batch, m, tw.cdiv(n, 4) * 4)
-    partials = tuple(tw.as_array(tw.empty(padded, accumulator_dtype(a.dtype), like=outs[0])) for _ in b)
-    partial_products_kernel.options(**schedule.options)(
-        operands[0], operands[1:], partials, once, batch_axes, schedule, tf32
-    )
-    sum_partials_kernel(partials, narrowed, tuple(outs), epilogue, extra_axes)

@@ -1,6 +1,7 @@
-"""Estimates a matmul's time from its waves of tiles, what each step costs an SM, and the traffic to DRAM.
+"""Estimates a product's time from its waves of tiles, what each step costs an SM, and the traffic to DRAM.
 
-The constants are microseconds, fitted to timings of many tiles and shapes on an H100.
+Times are microseconds. `python -m bench.refit` measures an H100 and fits `Costs` to it. Every number here may be an
+array, so that one call weighs many schedules, or many problems.
 """
 
 from typing import Any, NamedTuple
@@ -12,53 +13,118 @@ import tilewright as tw
 
 # The unit in which the constants count an accumulator's rows.
 FRAGMENT_ROWS = 64
-# One step along K fills a 128-byte swizzle.
+# One step along K fills a 128-byte swizzle. That is also a line of L2, and the most that one row of a TMA box holds.
 STEP_BYTES = 128
-_MOST_SPLITS = 32
+_SECTOR_BYTES = 32
+MOST_PARTS = 32
 # About this much shared memory stages the results, and the rest holds operands.
 _STAGING_BYTES = 32 << 10
+# The SMs and the DRAM of the card that was measured.
+_MEASURED_SMS = 132
 
 
 class Costs(NamedTuple):
-    launch: float = 6.68
-    # In one step: for each accumulator element; for each row that MMAs read; for each row fetched from L2; at least.
-    multiply: float = 1.95e-05
-    read: float = 0.00081
-    fetch: float = 0.00125
-    step: float = 0.16
-    # How many fetched rows one padded row costs, where a short matrix ends within a strip of its tile.
-    padding: float = 3.0
+    launch: float = 4.67
+    # In one step: for each accumulator element; for each row that MMAs read; for each line fetched; at least.
+    multiply: float = 1.44e-05
+    read: float = 0.000535
+    fetch: float = 0.000486
+    step: float = 0.1
+    # For each line, if all SMs fetch at once.
+    crowded_fetch: float = 0.00101
+    # The share of that for the operand that neighbouring blocks have in common.
+    neighbours: float = 0.648
+    # What a row costs, in lines, if it is: padding; short; partly padding; across two lines.
+    padding: float = 1.63
+    short_row: float = 0.614
+    overhang: float = 1.08
+    straddle: float = 0.598
+    # For each row that begins within a sector, if all SMs fetch at once. L2 serves few of those at a time.
+    split_row: float = 0.00317
+    # The share of a pair's common operand that each block still pays for, and what keeping in step adds to a tile.
+    multicast: float = 0.802
+    pairing: float = 0.633
     # From asking for a stage to having it, which the ring of stages has to cover.
-    latency: float = 0.928
-    # Moving a row also takes power, which lowers the clock even where the move itself is hidden.
-    fetch_power: float = 7.13e-05
-    # The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
-    promotion: float = 0.035
+    latency: float = 0.802
+    # Moving a line also takes power, which lowers the clock even where the move itself is hidden. So does a busy SM.
+    fetch_power: float = 0.000188
+    crowded_power: float = 0.142
+    # The share by which MMAs slow down where one warpgroup alone issues them, and where each holds two fragments.
+    lone_group: float = 0.00203
+    tall_group: float = 0.0172
     # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
-    tile: float = 0.0257
-    store: float = 3.6e-05
-    transposed_store: float = 5.39e-05
-    dram_byte: float = 3.6e-07
+    tile: float = 0.0273
+    store: float = 2.54e-05
+    transposed_store: float = 3.79e-05
+    last_store: float = 1.77e-05
+    # For each stage of the ring, and for ping-pong, once.
+    stage: float = 0.00442
+    pingpong: float = 0.0183
+    dram_byte: float = 3.21e-07
+    written_byte: float = 4.19e-07
     # DRAM reaches half its bandwidth with this many MiB asked for at once.
-    starvation: float = 0.23
-    # DRAM's time grows by this share if each row is read only one step's bytes at a time, and by less for longer runs.
-    scattering: float = 0.0076
-    second_kernel: float = 2.92
-    partial_element: float = 2.6e-06
+    starvation: float = 0.0109
+    # DRAM's time grows by this share if each row is read only one line at a time, and by less for longer runs.
+    scattering: float = 0.0212
+    strided_scattering: float = 0.0125
+    # Adding the parts of K in a second kernel: at least, for each part, and for each element of each.
+    second_kernel: float = 1.39
+    partial_sum: float = 0.125
+    partial_element: float = 1.79e-06
+    # Adding them in the last program to finish: at least, and for each element of each part of one tile.
+    join: float = 2.85
+    joined_element: float = 4.63e-05
+    # Programs at different steps share nothing in L2, which slows their fetches by this share.
+    out_of_step: float = 2.41
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
-    overlap: float = 16.4
-    dram_overlap: float = 11.7
+    overlap: float = 9.96
+    dram_overlap: float = 3.45
+
+
+# The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
+_PROMOTION = 0.035
+
+
+def costs_on(device: tw.Device) -> Costs:
+    """Only Hopper's are measured. A B200 has twice its MMA rate, 8 TB/s for 3.35, and epilogues beside the MMAs."""
+    costs = Costs()
+    if device.mma and device.mma.name == "mma_sync":
+        # Every warp reads its own operands, and the same threads multiply and copy.
+        return costs._replace(multiply=costs.multiply * 1.6, read=costs.read * 2, fetch_power=costs.fetch)
+    if not device.has_tmem:
+        return costs
+    halved = {name: getattr(costs, name) / 2 for name in ("multiply", "step", "crowded_fetch")}
+    # One instruction takes 128 rows, so the right operand is read half as often.
+    halved |= {"read": costs.read * 2 / 3, "dram_byte": costs.dram_byte * 3.35 / 8, "multicast": 0.5}
+    hidden = dict.fromkeys(("store", "transposed_store", "lone_group", "tall_group"), 0.0)
+    return costs._replace(**halved | hidden | {"last_store": costs.last_store + costs.store})
+
+
+class Operand(NamedTuple):
+    """How a factor lies in memory: dense `across` K or along it, in rows that may begin within lines or sectors."""
+
+    across: Any = False
+    straddles: Any = False
+    splits_sectors: Any = False
+
+    @staticmethod
+    def of(across: bool, pitch_bytes: int) -> "Operand":
+        # Plain truths make a `Product` a constant of the launcher's trace.
+        return Operand(across, bool(pitch_bytes % STEP_BYTES), across and bool(pitch_bytes % _SECTOR_BYTES))
 
 
 class Problem(NamedTuple):
     """All of a product but M."""
 
-    batches: int
-    n: int
-    k_bytes: int
+    batches: Any
+    n: Any
+    k_bytes: Any
     accumulators: int
     device: tw.Device
     promote: bool = False
+    a: Operand = Operand()
+    b: Operand = Operand()
+    itemsize: int = 2
 
 
 class Tiles(NamedTuple):
@@ -70,6 +136,8 @@ class Tiles(NamedTuple):
     swapped: NDArray[Any]
     split: NDArray[Any]
     pingpong: NDArray[Any]
+    paired: NDArray[Any]
+    stream_k: NDArray[Any]
 
 
 def _ceil(numerator: Any, denominator: Any) -> Any:
@@ -84,53 +152,120 @@ def estimate(problem: Problem, heights: NDArray[Any], tiles: Tiles) -> tuple[NDA
     """For each M and each schedule, the time, and the parts of K that go with it: enough to fill one wave."""
     m = heights[:, None]
     count = problem.batches * _ceil(m, tiles.rows) * _ceil(problem.n, tiles.columns)
-    splits = np.where(tiles.split, np.clip(problem.device.sms // np.maximum(count, 1), 2, _MOST_SPLITS), 1)
-    return time(problem, m, tiles, splits, Costs()), splits
+    most = np.clip(problem.k_bytes // tiles.depth_bytes // 2, 2, MOST_PARTS)
+    splits = np.where(tiles.split, np.clip(problem.device.sms // np.maximum(count, 1), 2, most), 1)
+    return time(problem, m, tiles, splits, costs_on(problem.device)), splits
 
 
-def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs) -> NDArray[Any]:
-    batches, n, k_bytes, accumulators, device, _ = problem
-    step, stages = _step(problem, m, tiles, costs)
-    steps = _ceil(_ceil(k_bytes, tiles.depth_bytes), splits) * tiles.depth_bytes / STEP_BYTES
-    store = np.where(tiles.swapped, costs.transposed_store, costs.store) * accumulators * tiles.rows * tiles.columns
-    count = batches * splits * _ceil(m, tiles.rows) * _ceil(n, tiles.columns)
-    waves = _ceil(count, device.sms)
-    # Under ping-pong only the last epilogue is exposed, and half as many warps run it.
-    busy = waves * (steps * step + costs.tile) + np.where(tiles.pingpong, 2, waves) * store
+def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, programs: Any = None) -> NDArray[Any]:
+    """`programs` are those that share the steps under stream-K, by default one for each SM."""
+    batches, n, k_bytes, accumulators, device = problem[:5]
+    down, across = _ceil(m, tiles.rows), _ceil(n, tiles.columns)
+    # A pair shares the wider of its operands.
+    shares_b = tiles.columns * accumulators >= tiles.rows
+    down, across = down + tiles.paired * shares_b * (down % 2), across + tiles.paired * ~shares_b * (across % 2)
+    count, steps = batches * splits * down * across, _ceil(_ceil(k_bytes, tiles.depth_bytes), splits)
+    programs = np.where(tiles.stream_k, device.sms if programs is None else programs, device.sms)
+    full_waves, last_tiles = (count - 1) // programs, (count - 1) % programs + 1
+    parts = np.where(tiles.stream_k, _parts_of(last_tiles, steps, programs), 1)
 
+    elements = accumulators * tiles.rows * tiles.columns
+    store = np.where(tiles.swapped, costs.transposed_store, costs.store) * elements
     # Tiles share their operands, so each brings only some of its rows from DRAM.
     own_rows = batches * splits * (m + accumulators * n) / count
-    mebibytes_in_flight = stages * own_rows * tiles.depth_bytes / 2**20
-    byte_cost = costs.dram_byte * (1 + costs.scattering * STEP_BYTES / tiles.depth_bytes)
-    dram = byte_cost * own_rows * k_bytes / splits
+    written = costs.written_byte * problem.itemsize * batches * accumulators * m * n / count
 
-    def wave(blocks: Any) -> Any:
-        return _overlapped(costs.dram_overlap, busy / waves, dram * (blocks + costs.starvation / mebibytes_in_flight))
+    def wave(blocks: Any, share: Any) -> Any:
+        crowding = blocks / _MEASURED_SMS
+        step, stages = _step(problem, m, tiles, shares_b, crowding * (1 + costs.out_of_step * (share % 1 > 0)), costs)
+        busy = steps / share * tiles.depth_bytes / STEP_BYTES * step * (1 + costs.crowded_power * crowding)
+        busy += costs.tile + costs.pairing * tiles.paired + store * ~tiles.pingpong
+        mebibytes_in_flight = stages * own_rows * tiles.depth_bytes / 2**20
+        run = np.where(problem.b.across, tiles.columns * problem.itemsize, tiles.depth_bytes)
+        scattering = np.where(problem.b.across, costs.strided_scattering, costs.scattering) * STEP_BYTES / run
+        dram = costs.dram_byte * (1 + scattering) * own_rows * k_bytes / splits / share
+        traffic = dram * (blocks + costs.starvation / mebibytes_in_flight) + written * blocks / share
+        return _overlapped(costs.dram_overlap, busy, traffic)
 
-    full_waves = (waves - 1) * wave(device.sms)
-    last_wave = wave(count - (waves - 1) * device.sms)
-    summing = tiles.split * (costs.second_kernel + costs.partial_element * batches * accumulators * splits * m * n)
-    return np.asarray(costs.launch + full_waves + last_wave + summing)
+    waves = full_waves * wave(programs, 1) + wave(last_tiles * parts, parts)
+    # Under ping-pong only the last epilogue is exposed, and half as many warps run it.
+    ends = costs.last_store * elements + tiles.pingpong * (costs.pingpong + 2 * store)
+    summing = costs.second_kernel + splits * (
+        costs.partial_sum + costs.partial_element * batches * accumulators * m * n
+    )
+    joining = costs.join + costs.joined_element * elements * np.ceil(parts)
+    start = costs.launch + costs.stage * _stages(problem, tiles)
+    return np.asarray(start + waves + ends + tiles.split * summing + tiles.stream_k * joining)
 
 
-def _step(problem: Problem, m: Any, tiles: Tiles, costs: Costs) -> tuple[Any, Any]:
-    """What STEP_BYTES along K cost an SM, and the stages of the ring that feeds them."""
-    accumulators, device = problem.accumulators, problem.device
+def _parts_of(tiles: Any, steps: Any, programs: Any) -> Any:
+    """How many programs share a tile under stream-K, on average. Equal parts are preferred, as the compiler does."""
+    most, even = np.clip(steps // 2, 1, MOST_PARTS), programs // tiles
+    return np.where(
+        (most <= even) | ((programs - even * tiles) * 7 < programs), np.minimum(most, even), programs / tiles
+    )
+
+
+def _sides(tiles: Tiles) -> tuple[Any, Any]:
+    """The accumulator's rows, in whole fragments, and its columns."""
     tall = np.where(tiles.swapped, tiles.columns, tiles.rows)
-    wide = np.where(tiles.swapped, tiles.rows, tiles.columns)
-    fragments = accumulators * _ceil(tall, FRAGMENT_ROWS)
-    slot_bytes = (_ceil(tall, FRAGMENT_ROWS) * FRAGMENT_ROWS + accumulators * wide) * tiles.depth_bytes
-    stages = np.clip((device.shared_bytes - _STAGING_BYTES) // slot_bytes, 1, device.most_stages)
+    return _ceil(tall, FRAGMENT_ROWS) * FRAGMENT_ROWS, np.where(tiles.swapped, tiles.rows, tiles.columns)
 
-    strip = np.maximum(_ceil(tiles.rows, 32) * 8, 16)
-    fetched = np.minimum(tiles.rows, m + costs.padding * (-m % strip)) + accumulators * tiles.columns
+
+def _stages(problem: Problem, tiles: Tiles) -> Any:
+    (tall, wide), device = _sides(tiles), problem.device
+    slot_bytes = (tall + problem.accumulators * wide) * tiles.depth_bytes
+    return np.clip((device.shared_bytes - _STAGING_BYTES) // slot_bytes, 1, device.most_stages)
+
+
+def _step(problem: Problem, m: Any, tiles: Tiles, shares_b: Any, crowding: Any, costs: Costs) -> tuple[Any, Any]:
+    """What STEP_BYTES along K cost an SM, and the stages of the ring that feeds them."""
+    (tall, wide), stages, accumulators = _sides(tiles), _stages(problem, tiles), problem.accumulators
+    a_lines = _lines(problem.a, tiles.rows, m, problem.itemsize, costs)
+    b_lines = accumulators * _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs)
+    common = np.where(shares_b, b_lines, a_lines)
+    fetched = a_lines + b_lines - tiles.paired * (1 - costs.multicast) * common
+    split_rows = _split_rows(problem.a, tiles.rows, m, problem.itemsize) / (1 + tiles.paired * ~shares_b)
+    split_rows += _split_rows(problem.b, tiles.columns, problem.n, problem.itemsize) / (1 + tiles.paired * shares_b)
+    issuing = 1 + costs.lone_group * (tall == FRAGMENT_ROWS) + costs.tall_group * (tall > 3 * FRAGMENT_ROWS)
+    # Two-block MMAs read half of the right operand in each block.
+    read_columns = wide / (1 + tiles.paired * problem.device.has_tmem)
     step = costs.fetch_power * fetched + _overlapped(
         costs.overlap,
-        costs.multiply * fragments * FRAGMENT_ROWS * wide,
-        costs.read * fragments * (FRAGMENT_ROWS + wide),
+        costs.multiply * accumulators * tall * wide * issuing,
+        costs.read * accumulators * tall / FRAGMENT_ROWS * (FRAGMENT_ROWS + read_columns),
         costs.fetch * fetched,
+        costs.crowded_fetch * (fetched - (1 - costs.neighbours) * common * ~tiles.paired) * crowding,
+        costs.split_row * split_rows * crowding,
         costs.step * STEP_BYTES / tiles.depth_bytes,
         costs.latency * STEP_BYTES / tiles.depth_bytes / stages,
     )
-    is_promotion_exposed = problem.promote & (tall < 3 * FRAGMENT_ROWS)
-    return step * (1 + costs.promotion * is_promotion_exposed), stages
+    return step * (1 + _PROMOTION * (problem.promote & (tall < 3 * FRAGMENT_ROWS))), stages
+
+
+def _lines(operand: Operand, extent: Any, whole: Any, itemsize: int, costs: Costs) -> Any:
+    """What a step fetches of an operand, whose tile has `extent` of the `whole` M or N."""
+    strip = np.maximum(_ceil(extent, 32) * 8, 16)
+    along = np.minimum(extent, whole + costs.padding * (-whole % strip)) * (1 + costs.straddle * operand.straddles)
+
+    # Across K, each element of K is a row in each panel.
+    panel = STEP_BYTES // itemsize
+    width = np.minimum(extent, panel)
+    is_short, panels = extent <= panel // 2, _ceil(np.minimum(extent, whole), panel)
+    straddles = operand.straddles | ((extent % panel > 0) & (extent < whole))
+    share_of_line = np.where(is_short, width / panel, 1)
+    rows = panels * (np.where(is_short, costs.short_row, 1) + costs.straddle * straddles * share_of_line)
+    # Where there are few tiles, all wait for the one that hangs over the edge.
+    overhangs = (whole % np.where(is_short, extent, panel) > 0) / np.sqrt(_ceil(whole, extent))
+    return np.where(operand.across, panel * (rows + costs.overhang * overhangs), along)
+
+
+def _split_rows(operand: Operand, extent: Any, whole: Any, itemsize: int) -> Any:
+    panel = STEP_BYTES // itemsize
+    return operand.splits_sectors * panel * _ceil(np.minimum(extent, whole), panel)
+
+
+def copy_time(size_bytes: int, device: tw.Device) -> float:
+    """Of a kernel that copies an operand ahead of the product, which then finds it in L2."""
+    costs = costs_on(device)
+    return costs.second_kernel + size_bytes * (costs.dram_byte + costs.written_byte)

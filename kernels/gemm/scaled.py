@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import tilewright as tw
-from tilewright.kernels.gemm import epilogues
+from tilewright.kernels.gemm import epilogues, microscaled
 from tilewright.kernels.gemm.epilogues import Epilogue
 from tilewright.kernels.gemm.matmul import matmul
 from tilewright.kernels.gemm.rules import matmul_shape
@@ -63,8 +63,13 @@ def scaled_matmul(
 
     A scale is an f32 tensor. It has one element, or it is a matrix laid over its operand with one element for the
     whole of an axis or for every 128 along it. Along M or N, there may also be one for each row or column.
+
+    Scales in float8_e8m0fnu serve blocks of 32 along K, and in float8_e4m3fn blocks of 16. They are (M, K / block)
+    and (K / block, N), or vectors in PyTorch's interleaved order. An operand may then be uint8, with two fp4 along K.
     """
     left, right = tw.as_array(a, "a"), tw.as_array(b, "b")
+    if tw.as_array(scale_a, "scale_a").dtype in microscaled.BLOCKS:
+        return microscaled.launch((a, b, scale_a, scale_b), extra, epilogue, out, out_dtype)
     for name, operand in (("a", left), ("b", right)):
         if operand.ndim != 2 or not (operand.dtype.is_float and operand.dtype.bits == 8):
             raise TypeError(f"{name} must be an fp8 matrix, not {operand.ndim}-D {operand.dtype}")

@@ -1,16 +1,18 @@
 """The gradients of softmax and the norms, as `tw.launcher` takes them. Only PyTorch calls for these."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
 from tilewright.kernels.sums import summed_like
 
 Tensor = Any
-# A row of up to this many elements stays in registers, so memory is read once. A longer one is walked in parts.
-_WIDEST, _TILE_ELEMENTS = 8192, 4096
-_PARTS_PER_SM = 4
+# A row of up to this many elements stays in registers. A longer one is read twice, the second time from L2.
+_TILE_ELEMENTS, _WIDEST = 4096, 8192
+# Up to this width, the sums for the parameters stay in registers.
+_WIDEST_SUMS = 16384
+# An SM works on about this many elements at once, and a thread on this many.
+_SM_ELEMENTS, _THREAD_ELEMENTS = 8192, 16
 
 
 @tw.jit
@@ -19,86 +21,106 @@ def rows_backward_kernel(
     grad: tw.Tensor,
     weight: tw.Tensor | None,
     dx: tw.Tensor,
-    shares: tw.Tensor | None,
+    shares: tuple[tw.Tensor, ...],
     number: tw.Tile,
     parts: tw.Tile,
     kind: tw.constexpr,
     tile: tw.constexpr,
-    is_whole: tw.constexpr,
+    chunks: tw.constexpr,
 ) -> None:
     """Each of `parts` takes every so many-th tile of rows, and leaves its `shares` of the parameters' gradients.
 
     `weight` has a row for each group. `number` is epsilon, or the scale of a softmax, whose result is then `x`.
+    A row has so many `chunks`, or with None any number.
     """
     BM, BN = tile
     dtype, width = tw.float64 if x.dtype == tw.float64 else tw.float32, x.shape[1]
     for (part,) in tw.tiles((parts,), (1,)):
-        sums = tw.zeros(BN, dtype), tw.zeros(BN, dtype)
+        sums = [[tw.zeros(tile, dtype) for _ in shares] for _ in range(chunks or 0)]
+        weights = None if weight is None else weight[part % weight.shape[0]]
+        whole = weights.load(0, BN) if weights is not None and chunks == 1 else None
         for m in range(part * BM, x.shape[0], parts * BM):
 
-            def load(n: tw.Tile | int, m: Any = m, part: tw.Tile = part) -> tuple[tw.Tile, tw.Tile, tw.Tile]:
+            def load(n: Any, m: Any = m, weights: Any = weights, whole: Any = whole) -> tuple[tw.Tile, ...]:
                 """The inputs, the gradient, and the gradient before the weight."""
                 values, given = x.load((m, n), tile).to(dtype), grad.load((m, n), tile).to(dtype)
-                scale = 1 if weight is None else weight[part % weight.shape[0]].load(n, BN).to(dtype)
+                scale = 1 if weight is None else (weights.load(n, BN) if whole is None else whole).to(dtype)
                 return values, given, given * scale
 
-            whole = load(0) if is_whole else None
+            first = load(0)
+            # Moments about a value near the mean lose nothing to cancellation.
+            pivot = tw.sum(first[0], 1, keepdims=True) / min(width, BN) if kind == "layer" else 0
+            moments = _moments(first, pivot, tw.arange(BN) < width)
+            for n in () if chunks == 1 else range(BN, width, BN):
+                moments = _added(moments, _moments(load(n), pivot, tw.arange(BN) < width - n))
+            totals = [tw.sum(each, 1, keepdims=True) for each in moments]
+            gradient = _gradient_of_rows(kind, pivot, totals, number.to(dtype), width)
 
-            def row_sum(term: Callable[..., tw.Tile], whole: Any = whole) -> tw.Tile:
-                total = tw.zeros(tile, dtype)
-                for n in (0,) if is_whole else range(0, width, BN):
-                    values, _, weighted = whole or load(n)
-                    total += tw.where(n + tw.arange(BN) < width, term(values, weighted), 0)
-                return tw.sum(total, 1, keepdims=True)
-
-            gradient = _gradient_of_rows(kind, row_sum, number.to(dtype), width)
-            for n in (0,) if is_whole else range(0, width, BN):
-                values, given, weighted = whole or load(n)
-                normal, change = gradient(values, weighted)
+            def finish(n: Any, loaded: Any, m: Any = m, gradient: Any = gradient) -> list[tw.Tile]:
+                normal, change = gradient(loaded[0], loaded[2])
                 dx.store((m, n), change)
-                if shares is not None:
-                    is_row = m + tw.arange(BM)[:, None] < x.shape[0]
-                    own = tw.sum(tw.where(is_row, given * normal, 0), 0), tw.sum(given, 0)
-                    if is_whole:
-                        sums = sums[0] + own[0], sums[1] + own[1]
-                    else:
-                        for at, share in enumerate(own):
-                            earlier = tw.where(m == part * BM, 0, shares[at, part].load(n, BN))
-                            shares[at, part].store(n, earlier + share)
-        if shares is not None and is_whole:
-            for at, share in enumerate(sums):
-                shares[at, part].store(0, share)
+                return [tw.where(m + tw.arange(BM)[:, None] < x.shape[0], loaded[1] * normal, 0), loaded[1]]
+
+            sums = [
+                _added(own, finish(chunk * BN, first if chunks == 1 else load(chunk * BN)))
+                for chunk, own in enumerate(sums)
+            ]
+            for n in () if chunks else range(0, width, BN):
+                for share, term in zip(shares, finish(n, load(n)), strict=False):
+                    share[part].store(n, tw.where(m == part * BM, 0, share[part].load(n, BN)) + tw.sum(term, 0))
+        for chunk, own in enumerate(sums):
+            for share, total in zip(shares, own, strict=True):
+                share[part].store(chunk * BN, tw.sum(total, 0))
 
 
-def _gradient_of_rows(kind: str, row_sum: Callable[..., tw.Tile], number: tw.Tile, width: tw.Tile) -> Any:
+def _added(totals: list[tw.Tile], terms: list[tw.Tile]) -> list[tw.Tile]:
+    return [total + term for total, term in zip(totals, terms, strict=False)]
+
+
+def _moments(loaded: tuple[tw.Tile, ...], pivot: Any, is_inside: tw.Tile) -> list[tw.Tile]:
+    values, _, weighted = loaded
+    centred = tw.where(is_inside, values - pivot, 0) if isinstance(pivot, tw.Tile) else values
+    return [centred, centred * centred, weighted, centred * weighted]
+
+
+def _gradient_of_rows(kind: str, pivot: Any, totals: list[tw.Tile], number: tw.Tile, width: tw.Tile) -> Any:
     """A function from part of some rows, and its weighted gradient, to that part normalised, and its own gradient."""
+    drift, squares, total, overlap = totals
     if kind == "softmax":
-        overlap = row_sum(lambda y, g: y * g)
         return lambda y, g: (y, number * y * (g - overlap))
-    mean = row_sum(lambda x, g: x) / width if kind == "layer" else 0
-    squares, overlap = row_sum(lambda x, g: (x - mean) * (x - mean)), row_sum(lambda x, g: (x - mean) * g)
+    mean, offset = (pivot + drift / width, total / width) if kind == "layer" else (0, 0)
+    if kind == "layer":
+        squares, overlap = tw.maximum(squares - drift * drift / width, 0), overlap - drift * offset
     if kind == "l2":
         factor = 1 / tw.maximum(tw.sqrt(squares), number)
         along = tw.where(tw.sqrt(squares) > number, overlap * factor, 0)
     else:
         factor = tw.rsqrt(squares / width + number)
         along = overlap * factor / width
-    offset = row_sum(lambda x, g: g) / width if kind == "layer" else 0
     return lambda x, g: ((x - mean) * factor, (g - offset - (x - mean) * factor * along) * factor)
 
 
 @tw.launcher(dynamic=True)
-def _rows_backward(kind: str, x: Any, grad: Any, weight: Any, number: float, groups: int, learns: bool) -> Any:
-    """The gradient of the rows, and with `learns` the shares of the parameters', which are (2, parts, width)."""
+def _rows_backward(kind: str, x: Any, grad: Any, weight: Any, number: float, groups: int, learned: int) -> Any:
+    """The gradient of the rows, and then (parts, width) shares of those of the first `learned` parameters."""
     rows, width = x.shape
-    BN = min(tw.next_power_of_2(max(width, 1)), _WIDEST)
+    dtype = tw.float64 if tw.as_array(x).dtype == tw.float64 else tw.float32
+    padded = tw.next_power_of_2(max(width, 1))
+    BN = padded if padded <= _WIDEST * 4 // dtype.itemsize else _TILE_ELEMENTS
     BM = max(_TILE_ELEMENTS // BN, 1) if groups == 1 else 1
+    chunks = padded // BN if padded <= _WIDEST_SUMS * 4 // dtype.itemsize else None
     # A part must keep to one group.
-    parts = min(tw.cdiv(rows, BM * groups), tw.cdiv(tw.device_of(x).sms * _PARTS_PER_SM, groups)) * groups
-    dx, dtype = tw.empty(x.shape, x.dtype, like=x), tw.as_array(x).dtype
-    shares = tw.empty((2, parts, width), dtype if dtype == tw.float64 else tw.float32, like=x) if learns else None
-    rows_backward_kernel(x, grad, weight, dx, shares, number, parts, kind, (BM, BN), width <= _WIDEST)
-    return (dx,) if shares is None else (dx, shares)
+    most = tw.device_of(x).sms * max(_SM_ELEMENTS // max(BM * BN * (chunks or 1), _TILE_ELEMENTS), 1)
+    parts = min(tw.cdiv(rows, BM * groups), tw.cdiv(most, groups)) * groups
+    dx = tw.empty(x.shape, x.dtype, like=x)
+    shares = tuple(tw.empty((parts, width), dtype, like=x) for _ in range(learned))
+    kernel = rows_backward_kernel.options(warps=max(BM * BN // _THREAD_ELEMENTS // 32, 4))
+    kernel(x, grad, weight, dx, shares, number, parts, kind, (BM, BN), chunks)
+    return dx, *shares
+
+
+def _count(learning: dict[str, Tensor]) -> int:
+    return 2 if "bias" in learning else len(learning)
 
 
 def _as_rows(tensor: Tensor) -> Tensor:
@@ -111,8 +133,8 @@ def _learning(**parameters: Tensor) -> dict[str, Tensor]:
 
 def _along_last_axis(kind: str, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> dict[str, Any]:
     learning, weights = _learning(weight=weight, bias=bias), None if weight is None else weight.reshape(1, -1)
-    dx, *shares = _rows_backward(kind, _as_rows(x), _as_rows(grad), weights, float(eps), 1, bool(learning))
-    found = {name: summed_like(shares[0][int(name == "bias")], each) for name, each in learning.items()}
+    dx, *shares = _rows_backward(kind, _as_rows(x), _as_rows(grad), weights, float(eps), 1, _count(learning))
+    found = {name: summed_like(shares[name == "bias"], each) for name, each in learning.items()}
     return found | {"x": dx.reshape(x.shape)}
 
 
@@ -136,11 +158,11 @@ def group_norm_backward(
     batches, channels, pixels = x.shape[0], x.shape[1], math.prod(x.shape[2:])
     shape, learning = (batches * num_groups, channels // num_groups * pixels), _learning(weight=weight, bias=bias)
     weights = None if weight is None else weight[:, None].expand(channels, pixels).reshape(num_groups, shape[1])
-    arguments = x.reshape(shape), grad.reshape(shape), weights, float(eps), num_groups, bool(learning)
+    arguments = x.reshape(shape), grad.reshape(shape), weights, float(eps), num_groups, _count(learning)
     dx, *shares = _rows_backward("layer", *arguments)
     found = {"x": dx.reshape(x.shape)}
     for name, each in learning.items():
-        by_channel = shares[0][int(name == "bias")].reshape(shares[0].shape[1] // num_groups, channels, pixels)
+        by_channel = shares[name == "bias"].reshape(shares[0].shape[0] // num_groups, channels, pixels)
         found[name] = summed_like(by_channel, each[:, None])[:, 0]
     return found
 
@@ -155,7 +177,7 @@ def softmax_backward(
 ) -> dict[str, Any]:
     def scaled_by(factor: float) -> Tensor:
         result, given = saved.movedim(axis, -1), grad.movedim(axis, -1)
-        (change,) = _rows_backward("softmax", _as_rows(result), _as_rows(given), None, factor, 1, False)
+        (change,) = _rows_backward("softmax", _as_rows(result), _as_rows(given), None, factor, 1, 0)
         return change.reshape(result.shape).movedim(-1, axis)
 
     found = {"x": scaled_by(float(scale))} if x.requires_grad else {}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import tilewright as tw
-from tilewright.kernels.quant import superblocks
+from tilewright.kernels.quant import microscaled, superblocks
 from tilewright.kernels.quant.nibbles import nibble_pairs, pack_nibbles, small_as_float
 
 
@@ -26,6 +26,15 @@ class Format:
     def scales_per_block(self) -> int:
         return superblocks.SIDE_ENTRIES.get(self.name, 1)
 
+    @property
+    def is_microscaled(self) -> bool:
+        return self.scales.bits == 8
+
+    @property
+    def first_scale(self) -> int:
+        """Where those of the blocks begin in a row of scales."""
+        return microscaled.TENSOR_SCALE_BYTES if self.name == "nvfp4" else 0
+
     def blocks(self, columns: int) -> int:
         return -(-columns // self.block) if self.block else 1
 
@@ -41,6 +50,9 @@ FORMATS = {
         Format("q8_0", 32, tw.int8, tw.float16, whole_blocks=True),
         Format("int8", None, tw.int8, tw.float32),
         Format("fp8", 128, tw.float8_e4m3fn, tw.float32),
+        Format("mxfp4", 32, tw.uint32, tw.float8_e8m0fnu, packing=8, whole_blocks=True),
+        Format("mxfp8", 32, tw.float8_e4m3fn, tw.float8_e8m0fnu, whole_blocks=True),
+        Format("nvfp4", 16, tw.uint8, tw.float8_e4m3fn, packing=2, whole_blocks=True),
         Format("q4_k", superblocks.SUPERBLOCK, tw.uint32, tw.uint32, packing=8, whole_blocks=True),
         Format("q5_k", superblocks.SUPERBLOCK, tw.uint32, tw.uint32, packing=8, whole_blocks=True),
         Format("q6_k", superblocks.SUPERBLOCK, tw.uint32, tw.uint16, packing=8, whole_blocks=True),
@@ -69,7 +81,7 @@ def load_quantized(
 ) -> tw.Tile:
     """In a kernel: a tile of the weights that a `Quantized`'s tensors hold, rounded once to `dtype`.
 
-    The tile covers whole blocks or, but for "q4_0" and "q8_0", may lie within one. It reads as 0 outside the weights.
+    The tile covers whole blocks or, if those have over 32 weights, may lie within one. It reads as 0 outside them.
     `once` is as in `load`.
     """
     kind, (row, column), (rows, columns) = format_named(format), offsets, shape
@@ -81,10 +93,14 @@ def load_quantized(
         raise ValueError(f"a tile of {format} weights must be a multiple of {block} columns wide, not {columns}")
     first, block = column // block if kind.block else 0, min(block, columns)
     stored = values.load((row, column // kind.packing), (rows, columns // kind.packing), once=once)
-    scale = scales.load((row, first), (rows, columns // block), once=once)[:, :, None]
+    scale = scales.load((row, kind.first_scale + first), (rows, columns // block), once=once)[:, :, None]
     stored = stored.reshape(rows, columns // block, block // kind.packing)
     if format == "q4_0":
         weights = _scaled_nibbles(stored, scale, dtype)
+    elif format == "mxfp4":
+        weights = microscaled.mxfp4_weights(stored, scale)
+    elif format == "nvfp4":
+        weights = stored.view(tw.float4_e2m1fn) * scale * microscaled.tensor_scale(scales, row, rows)
     else:
         weights = (small_as_float(stored) if kind.values == tw.int8 else stored.to(tw.float32)) * scale.to(tw.float32)
     return weights.to(dtype).reshape(shape)

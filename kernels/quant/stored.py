@@ -6,6 +6,7 @@ from tilewright.kernels.quant.nibbles import pack_nibbles, unpack_nibbles
 
 _TILE_ROWS = 16
 _TILE_BYTES = 128
+_AS_GGUF_NIBBLES = "q4_0", "mxfp4"
 
 
 def _tile(format: str) -> tuple[int, int, int]:
@@ -20,7 +21,7 @@ def read_blocks(blocks: tw.Tensor, values: tw.Tensor, scales: tw.Tensor, format:
     tile, head = _tile(format), scales.dtype.itemsize
     for row, block, byte in tw.tiles((*blocks.shape[:2], max(blocks.shape[2] - head, 1)), tile):
         stored = blocks.load((row, block, head + byte), tile)
-        if format == "q4_0":
+        if format in _AS_GGUF_NIBBLES:
             # In GGUF a byte holds weights i and i + 16.
             stored = pack_nibbles(tw.concatenate([stored & 15, stored >> 4], 2))
         column = (block * tile[2] + byte) // values.dtype.itemsize
@@ -36,7 +37,7 @@ def write_blocks(blocks: tw.Tensor, values: tw.Tensor, scales: tw.Tensor, format
     for row, block, byte in tw.tiles((*blocks.shape[:2], max(blocks.shape[2] - head, 1)), tile):
         column = (block * tile[2] + byte) // values.dtype.itemsize
         stored = values.load((row, column), (tile[0], _TILE_BYTES // values.dtype.itemsize)).reshape(*tile[:2], -1)
-        if format == "q4_0":
+        if format in _AS_GGUF_NIBBLES:
             codes = unpack_nibbles(stored).to(tw.uint8)
             stored = codes[:, :, :16] | codes[:, :, 16:] << 4
         blocks.store((row, block, head + byte), stored.view(tw.uint8))

@@ -11,6 +11,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels.as_rows import as_rows, written_as_rows
 from tilewright.kernels.copy import as_source, copy, is_on_host
+from tilewright.kernels.quant import microscaled
 from tilewright.kernels.quant import stored as quant_bytes
 from tilewright.kernels.quant.formats import Format, block_peaks, encode, format_named, load_quantized, scales_for
 from tilewright.kernels.quant.superblocks import read_superblocks, write_superblocks
@@ -46,12 +47,17 @@ class Quantized:
         return Quantized(self.format, self.shape[1:], self.values[position], self.scales[position], self._like)
 
     def to_bytes(self) -> bytes:
-        """GGUF's data, for its formats. Otherwise each block in turn: its little-endian scale, then its values."""
+        """GGUF's data, for its formats. Otherwise each block in turn: its little-endian scale, then its values.
+
+        Those of "nvfp4" are followed by the tensor's f32 scale.
+        """
         kind = format_named(self.format)
         blocks = tw.as_array(tw.empty(_blocks_shape(kind, self.shape), tw.uint8, like=self.values))
         write = write_superblocks if kind.has_superblocks else quant_bytes.write_blocks
-        write(blocks, as_rows(self.values), as_rows(self.scales), self.format)
-        return blocks.numpy().tobytes()
+        scales = as_rows(self.scales)
+        write(blocks, as_rows(self.values), scales[:, kind.first_scale :], self.format)
+        whole = scales[:1, : kind.first_scale].numpy().tobytes() if kind.first_scale else b""
+        return blocks.numpy().tobytes() + whole.ljust(kind.first_scale, b"\0")
 
     @staticmethod
     def from_bytes(data: Any, format: str, shape: Sequence[int], *, like: Any = None) -> "Quantized":
@@ -63,13 +69,18 @@ class Quantized:
             raise TypeError(f"shape must be a sequence of integers, not {shape!r}") from None
         _check_shape(kind, extents, "the weights")
         source, wanted = _as_bytes(data), _blocks_shape(kind, extents)
-        if source.size != math.prod(wanted):
+        if source.size != (size := math.prod(wanted)) + kind.first_scale:
             raise ValueError(
                 f"data has a length of {source.size} bytes, but {format} weights of shape {extents} take "
-                f"{math.prod(wanted)}: {wanted[0] * wanted[1]} blocks of {wanted[2]} bytes"
+                f"{size + kind.first_scale}: {wanted[0] * wanted[1]} blocks of {wanted[2]} bytes"
             )
         q = _allocate(kind, extents, source, like)
         values, scales = as_rows(q.values), as_rows(q.scales)
+        if kind.first_scale:
+            flat = _reshaped(source, (source.size,))
+            whole = copy(tw.empty(kind.first_scale, tw.uint8, like=values), flat[size:])
+            _spread(whole, scales)
+            source, scales = flat[:size], scales[:, kind.first_scale :]
         read_blocks = read_superblocks if kind.has_superblocks else quant_bytes.read_blocks
 
         def read(index: tuple[slice, ...], blocks: tw.Array) -> None:
@@ -82,6 +93,12 @@ class Quantized:
         else:
             read_blocks(_reshaped(source, wanted), values, scales, format)
         return q
+
+
+def _spread(whole: Any, scales: tw.Array) -> None:
+    """Puts the bytes of a tensor's scale at the start of each row of scales."""
+    starts = scales[..., : microscaled.TENSOR_SCALE_BYTES]
+    copy(starts.view(tw.uint8), tw.as_array(whole).view(tw.uint8).broadcast_to(starts.shape))
 
 
 def _blocks_shape(kind: Format, shape: tuple[int, ...]) -> tuple[int, int, int]:
@@ -134,7 +151,7 @@ def _allocate(kind: Format, shape: tuple[int, ...], source: Any, like: Any) -> Q
 
     *leading, columns = shape
     values = lines(math.prod(leading), columns // kind.packing, kind.values)
-    scales = lines(kind.blocks(columns) * kind.scales_per_block, math.prod(leading), kind.scales).T
+    scales = lines(kind.first_scale + kind.blocks(columns) * kind.scales_per_block, math.prod(leading), kind.scales).T
     values, scales = (each.reshape(*leading, each.shape[1]) for each in (values, scales))
     if like is not None:
         return Quantized(kind.name, shape, values, scales)
@@ -143,13 +160,17 @@ def _allocate(kind: Format, shape: tuple[int, ...], source: Any, like: Any) -> Q
 
 
 @tw.jit
-def quantize_blocks_kernel(x: tw.Tensor, values: tw.Tensor, scales: tw.Tensor, format: tw.constexpr) -> None:
+def quantize_blocks_kernel(x: Any, values: Any, scales: Any, format: tw.constexpr, whole: Any = None) -> None:
     kind: Any = format_named(format)
     for m, n in tw.tiles(x.shape, _TILE):
         blocks = x.load((m, n), _TILE).to(tw.float32).reshape(_TILE[0], -1, kind.block)
-        scale = scales_for(format, block_peaks(format, blocks))
+        if kind.is_microscaled:
+            stored, scale = microscaled.quantized(format, blocks, None if whole is None else whole[0])
+        else:
+            scale = scales_for(format, block_peaks(format, blocks))
+            stored = encode(format, blocks, scale)
         scales.store((m, n // kind.block), scale.reshape(_TILE[0], -1))
-        values.store((m, n // kind.packing), encode(format, blocks, scale).reshape(_TILE[0], -1))
+        values.store((m, n // kind.packing), stored.reshape(_TILE[0], -1))
 
 
 @tw.jit
@@ -173,7 +194,7 @@ def dequantize_kernel(values: tw.Tensor, scales: tw.Tensor, out: tw.Tensor, form
 
 @tw.launcher
 def quantize(x: Any, format: str, *, out: Quantized | None = None, like: Any = None) -> Quantized:
-    """Quantizes along the last axis, to "q4_0", "q8_0", "int8" or "fp8". The result is on the device.
+    """Quantizes along the last axis, to "q4_0", "q8_0", "int8", "fp8", "mxfp4", "mxfp8" or "nvfp4", on the device.
 
     A host array goes up in chunks, so the device never holds all of it at full precision. The result's tensors
     are of the kind of `like`, on its device: by default those of `x`, or `tw.Array`s if `x` is on the host.
@@ -191,25 +212,34 @@ def quantize(x: Any, format: str, *, out: Quantized | None = None, like: Any = N
             f"out is {out.format} of shape {out.shape}, but the result is {format} of shape {source.shape}"
         )
     q = _allocate(kind, source.shape, source, like) if out is None else out
-    values, scales = tw.as_array(q.values), tw.as_array(q.scales)
+    values, scales, whole = tw.as_array(q.values), tw.as_array(q.scales), None
+
+    def for_each_part(visit: Any) -> None:
+        if is_on_host(source) and source.size:
+            tw.stream_to_device(source, visit, granule=kind.block or source.shape[-1], like=values)
+        else:
+            visit((*[slice(None)] * (source.ndim - 1), slice(0, source.shape[-1])), source)
+
+    if kind.first_scale:
+        microscaled.zeroing_kernel(whole := tw.empty(1, tw.float32, like=values))
+        for_each_part(lambda _, part: microscaled.tensor_scale_kernel(as_rows(part), whole))
+        _spread(whole, scales)
+        scales = scales[..., kind.first_scale :]
 
     def quantize_part(index: tuple[slice, ...], part: tw.Array) -> None:
         *rows, columns = index
         blocks = slice(columns.start // kind.block, kind.blocks(columns.stop)) if kind.block else slice(None)
-        _quantize(part, values[(*rows, _values_of(kind, blocks))], scales[(*rows, blocks)], format)
+        _quantize(part, values[(*rows, _values_of(kind, blocks))], scales[(*rows, blocks)], format, whole)
 
-    if is_on_host(source) and source.size:
-        tw.stream_to_device(source, quantize_part, granule=kind.block or source.shape[-1], like=values)
-    else:
-        _quantize(source, values, scales, format)
+    for_each_part(quantize_part)
     return q
 
 
 @tw.launcher(dynamic=True)
-def _quantize(x: Any, values: tw.Array, scales: tw.Array, format: str) -> None:
+def _quantize(x: Any, values: tw.Array, scales: tw.Array, format: str, whole: Any) -> None:
     kernel = quantize_blocks_kernel if format_named(format).block else quantize_rows_kernel
     with written_as_rows(values) as value_rows, written_as_rows(scales) as scale_rows:
-        kernel(as_rows(x), value_rows, scale_rows, format)
+        kernel(as_rows(x), value_rows, scale_rows, format, *[whole] * (whole is not None))
 
 
 @tw.launcher(dynamic=True, shape=lambda q, *_, **__: tuple(q.shape))

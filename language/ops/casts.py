@@ -4,10 +4,10 @@ import math
 
 from mlir import ir
 
-from tilewright.core.dtypes import DType, bfloat16, bool_, float32, float64, int8, int32, int64, uint8
+from tilewright.core.dtypes import DType, bfloat16, bool_, float4_e2m1fn, float32, float64, int8, int32, int64, uint8
 from tilewright.dialect import ops as tw
 from tilewright.language.builder import Shape, build, builder, create, fail, refuse_if_elementwise
-from tilewright.language.ops import arithmetic, maths, shapes
+from tilewright.language.ops import arithmetic, maths, microscaling, shapes
 from tilewright.language.values.promotion import Number, as_signed, integer_range, natural_dtype
 from tilewright.language.values.tile import Operand, Tile, apply, operand, tile_shape
 
@@ -28,6 +28,8 @@ def representable(number: Number, dtype: DType) -> Number:
 
 
 def constant(number: Number, dtype: DType, shape: Shape = ()) -> Tile:
+    if dtype in microscaling.CODED:
+        return convert(constant(number, float32, shape), dtype)
     element, whole = builder().type_of(dtype), builder().type_of(dtype, shape)
     value = build((ir.FloatAttr if dtype.is_float else ir.IntegerAttr).get, element, representable(number, dtype))
     attribute = ir.DenseElementsAttr.get_splat(whole, value) if shape else value
@@ -50,6 +52,10 @@ def coerce(value: Operand, dtype: DType, shape: Shape = ()) -> Tile:
 def convert(x: Tile, dtype: DType) -> Tile:
     if x.dtype == dtype:
         return x
+    if x.dtype in microscaling.CODED:
+        return convert(microscaling.decoded(x), dtype)
+    if dtype in microscaling.CODED:
+        return microscaling.encoded(_f32_rounded_to_odd(x) if x.dtype == float64 else convert(x, float32), dtype)
     if dtype.kind == "bool":
         return x != 0
     if x.dtype.kind == "bool" and dtype.is_float:
@@ -113,6 +119,9 @@ def view(x: Tile, dtype: DType) -> Tile:
         return view(convert(x, uint8), dtype)
     if dtype.kind == "bool":
         return convert(view(x, uint8), bool_)
+    if float4_e2m1fn in (x.dtype, dtype):
+        refuse_if_elementwise("a view at another width")
+        return microscaling.unpacked(view(x, uint8)) if dtype == float4_e2m1fn else view(microscaling.packed(x), dtype)
     if x.dtype.bits == dtype.bits:
         same = x.dtype.mlir == dtype.mlir
         return Tile(x.ir_value, dtype, x.shape) if same else apply("arith.bitcast", x, dtype=dtype)

@@ -10,7 +10,7 @@ from tilewright.core.dtypes import DTYPES, DType, bool_, int64
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import space_of
 from tilewright.language.builder import Shape, Traced, build, builder, fail, refuse_if_elementwise
-from tilewright.language.ops import arithmetic, casts, shapes
+from tilewright.language.ops import arithmetic, casts, microscaling, shapes
 from tilewright.language.values.tile import Operand, Tile, as_tuple, describe, operand, tile_shape
 
 Offsets = Tile | int | Sequence[Tile | int]
@@ -154,7 +154,10 @@ class Memory(Traced):
         held, fill = casts.stored_dtype(self.dtype), operand(fill)
         # The op's fill is a constant, and counts -0.0 as no fill at all.
         by_select = isinstance(fill, Tile) or (fill == 0 and math.copysign(1, fill) < 0)
-        padding = 0 if isinstance(fill, Tile) else casts.representable(fill, self.dtype)
+        by_select = by_select or (self.dtype in microscaling.CODED and bool(fill != 0))
+        padding = (
+            0 if isinstance(fill, Tile) or self.dtype in microscaling.CODED else casts.representable(fill, self.dtype)
+        )
         operands = self.ir_value, *(row.ir_value for row in rows), casts.indices(tuple(starts), "an offset")
         tile = Tile(build(op, *operands, builder().type_of(held, shape), padding).tile, held, shape).to(self.dtype)
         if not by_select:

@@ -58,7 +58,7 @@ def arithmetic_dtype(dtype: DType) -> DType:
     """Bools count as int32, and fp8 has no arithmetic of its own."""
     if dtype.kind == "bool":
         return int32
-    return float32 if dtype.is_float and dtype.bits == 8 else dtype
+    return float32 if dtype.is_float and dtype.bits <= 8 else dtype
 
 
 def at_least_32_bits(dtype: DType) -> DType:

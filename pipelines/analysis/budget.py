@@ -1,6 +1,7 @@
 """What happens when a schedule needs more on-chip memory than there is."""
 
 import enum
+from collections import Counter
 
 from tilewright.core.errors import CompileError
 from tilewright.dialect import ops as tw
@@ -8,6 +9,7 @@ from tilewright.dialect.declare import Agent
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.flow import serial_loops
 from tilewright.pipelines.ir.kernel import Kernel
+from tilewright.pipelines.ir.rewrite import block_of
 
 
 class Frugality(enum.IntEnum):
@@ -32,15 +34,17 @@ class Frugality(enum.IntEnum):
         return Frugality(min(kernel.decision("frugality", 0), Frugality.NO_PIPELINE))
 
 
-def inner_rings(kernel: Kernel) -> set[tw.NewRing]:
-    """The rings that are filled many times for each tile."""
-    return {op.ring.owner for op in kernel.walk(tw.Acquire) if serial_loops(op)}
+def useful_stages(kernel: Kernel) -> dict[tw.NewRing, int]:
+    """For each ring that an inner loop loads into, the slots of two iterations: one to use while the other arrives."""
+    rings = rings_of(kernel)
+    loading = (op for op in kernel.walk(tw.Acquire) if Agent.TMA_LOAD in rings[op.ring].agents and serial_loops(op))
+    acquires = Counter((op.ring.owner, block_of(op)) for op in loading)
+    return {ring: 2 * count for (ring, _), count in reversed(acquires.most_common())}
 
 
 def has_starved_ring(kernel: Kernel) -> bool:
-    """Whether an inner loop's loads were left with one slot, so that each waits until the last has been used."""
-    lowered = [ring for ring in inner_rings(kernel) if ring.stages == 1 and ring.least]
-    return any(Agent.TMA_LOAD in rings_of(kernel)[ring.ring].agents for ring in lowered)
+    """Whether an inner loop's loads were left with so few slots that they wait for the loop."""
+    return any(ring.least and ring.stages < min(useful, 4) for ring, useful in useful_stages(kernel).items())
 
 
 class OverBudget(CompileError):

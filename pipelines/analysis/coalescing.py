@@ -83,6 +83,14 @@ def warp_band(layout: Layout) -> int | None:
     return only.stride if only.axis == 0 else None
 
 
+def warp_patch(layout: Layout, columns: int) -> tuple[int, int] | None:
+    """If the warps take turns at rows within equal parts of the columns: the rows of a turn, and how many parts."""
+    *down, across = layout.warps or [Digit(1)]
+    if not down or across.axis != 1 or across.size * across.stride != columns:
+        down, across = list(layout.warps), Digit(1)
+    return (down[0].stride, across.size) if len(down) == 1 and down[0].axis == 0 and not layout.blocks else None
+
+
 def coalesced_in_bands(shape: Sequence[int], vector: int, other: Layout) -> Layout | None:
     """Coalesced rows of a matrix, each with the warp that has it in `other`, so that only lanes exchange elements."""
     band, warps = warp_band(other), other.warps[0].size if other.warps else 1

@@ -2,9 +2,11 @@
 
 from mlir import ir
 
+from tilewright.core.targets import WARP_SIZE
 from tilewright.dialect import ops as tw
 from tilewright.dialect.layouts.shared import CHUNK_BYTES
 from tilewright.dialect.locations import error_at
+from tilewright.dialect.types import bits_of, layout_of
 from tilewright.pipelines.analysis.places import place_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import users
@@ -36,7 +38,7 @@ def whole_chunks(size: int) -> int:
     return -(-size // CHUNK_BYTES) * CHUNK_BYTES
 
 
-def acquires_of(alloc: tw.Alloc) -> set[ir.OpView]:
+def acquires_of(alloc: tw.BufferDeclaration) -> set[ir.OpView]:
     """The acquires that fill a ring's buffer. Buffers that have none in common may share bytes."""
     slots = [user.slot for user in users(alloc.buffer) if isinstance(user, tw.StageOf)]
     return {slot.owner for slot in slots if isinstance(slot.owner, tw.Acquire)}
@@ -50,3 +52,14 @@ def shared_bytes(kernel: Kernel) -> int:
             raise error_at(op, f"this {op.name} has not been placed", help="run --place-shared first")
         ends.append(op.offset + control_bytes(op))
     return max(ends, default=0)
+
+
+def part_vectors(op: tw.JoinParts) -> int:
+    """How many times a thread writes 16 bytes to hand over its part."""
+    return -(-sum(bits_of(part) * layout_of(part).register_count for part in op.parts) // (8 * CHUNK_BYTES))
+
+
+def scratch_bytes(kernel: Kernel) -> int:
+    """In global memory, for each program. There are fewer slots than programs and tiles together."""
+    slots = (part_vectors(op) * kernel.role_around(op).warps * WARP_SIZE for op in kernel.walk(tw.JoinParts))
+    return 2 * CHUNK_BYTES * max(slots, default=0)

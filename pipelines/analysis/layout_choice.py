@@ -18,7 +18,7 @@ from tilewright.pipelines.analysis.coalescing import VECTOR_BYTES, coalesced
 from tilewright.pipelines.analysis.flow import inflows
 from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.hardware.protocol import TmemMma
-from tilewright.pipelines.hardware.units import is_register_mma, mma_of, register_mma_of
+from tilewright.pipelines.hardware.units import accumulates_in_registers, mma_of, register_mma_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import block_arguments, is_elementwise
 
@@ -78,14 +78,14 @@ class LayoutChoice:
         return self._fixed_result(op)
 
     def _fixed_result(self, op: ir.OpView) -> Layout | None:
-        if is_register_mma(op):
+        if accumulates_in_registers(op):
             return register_mma_of(self._kernel.target, op).accumulator_layout(op, self._warps)
         return layout if (layout := self._in_tmem(op)) and op.only_reads else None
 
     def fixed_operands(self, op: ir.OpView) -> dict[int, Layout]:
         """The layouts in which hardware takes an op's operands, by their positions."""
-        if is_register_mma(op) and is_tile(op.a):
-            return {type(op).a.position: register_mma_of(self._kernel.target, op).left_operand_layout(op, self._warps)}
+        if accumulates_in_registers(op):
+            return register_mma_of(self._kernel.target, op).operand_layouts(op, self._warps)
         if (layout := self._in_tmem(op)) and not op.only_reads:
             return {type(op).tile.position: layout}
         return {}

@@ -9,6 +9,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import present
 from tilewright.dialect.layouts.shared import LINE_BYTES
 from tilewright.dialect.types import element_of, memory_of, shape_of, shared_type, space_of
+from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import users_through_views
 from tilewright.pipelines.analysis.flow import serial_loops
 from tilewright.pipelines.analysis.views import GlobalAccesses
@@ -16,7 +17,7 @@ from tilewright.pipelines.hardware.protocol import CopyMethod, GlobalRead
 from tilewright.pipelines.hardware.staging import staging_layout
 from tilewright.pipelines.hardware.units import copy_method_for, has_register_mmas
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import ancestors, block_of, statement_in, users
+from tilewright.pipelines.ir.rewrite import ancestors, block_of, constant_of, precedes, statement_in, users
 
 # What `lower-dots` puts after a product to await it.
 _AWAITING = (tw.WgmmaWait, tw.Commit, tw.Wait, tw.Release)
@@ -29,7 +30,7 @@ class EarlyLoad:
     """A read that `method` can make ahead of its use.
 
     It is statement `position` of its block, and its data is needed from statement `first` to statement `last`.
-    An operand of the tensor cores has `filling`, the store that would put it in shared memory.
+    An operand of a dot has `filling`, the store that would put it in shared memory.
     """
 
     op: GlobalRead
@@ -41,8 +42,13 @@ class EarlyLoad:
     last: int
 
     @property
+    def corner(self) -> tuple[int, ...]:
+        """Where it lands in its buffer, which several loads may fill between them."""
+        return tuple(map(constant_of, self.filling.offsets)) if self.filling else ()
+
+    @property
     def size(self) -> int:
-        return -(-memory_of(self.buffer_type).layout.size // LINE_BYTES) * LINE_BYTES
+        return 0 if any(self.corner) else -(-memory_of(self.buffer_type).layout.size // LINE_BYTES) * LINE_BYTES
 
     @property
     def feeds_tmem_mma(self) -> bool:
@@ -93,7 +99,7 @@ def find_early_loads(kernel: Kernel) -> tuple[list[EarlyLoad], dict[GlobalRead, 
             reasons[read] = f"{kernel.target} has no such unit"
             continue
         filling = _filling(read)
-        if filling and method.can_fill(kernel, read, filling):
+        if filling and method.can_fill(kernel, read, filling) and _all_parts_come(kernel, filling, method, tensors):
             buffer_type = filling.memory.type
         else:
             filling = None
@@ -124,11 +130,14 @@ def _candidates(kernel: Kernel, tensors: GlobalAccesses) -> list[GlobalRead]:
         if method and not method.load_obstacle(kernel, gather, staging_layout(kernel, gather), tensors):
             recomputed |= method.recomputed(gather)
     reads = [op for op in kernel.walk((tw.Load, tw.Gather)) if space_of(op.memory) == "global"]
+    if kernel.target.compute_warps_copy:
+        # Other loads would gain nothing, as the threads that wait for them are those that would copy them.
+        reads = [op for op in reads if _filling(op) or serial_loops(op)] if kernel.walk(tw.Product) else []
     return [op for op in reads if op not in recomputed and (isinstance(op, tw.Load) or op in gathers)]
 
 
 def _filling(read: GlobalRead) -> tw.Store | None:
-    """The store that alone takes a read's tile, into a buffer that only products read."""
+    """The store that alone takes a read's tile, into a buffer that is only read from then on."""
     store, *others = users(read.tile) or [None]
     # A load is transposed by its view, and a gather by its buffer.
     if isinstance(read, tw.Gather) and isinstance(store, tw.Permute) and store.order == (1, 0) and not others:
@@ -137,14 +146,52 @@ def _filling(read: GlobalRead) -> tw.Store | None:
         return None
     if space_of(store.memory) != "shared" or block_of(store) != block_of(read):
         return None
-    readers = [user for user in users_through_views(store.memory) if user != store]
-    return store if readers and all(isinstance(reader, tw.Product | tw.Reinterpret) for reader in readers) else None
+    readers = _readers(store)
+    if readers and all(_feeds_a_product(reader) for reader in readers):
+        return store
+    if readers and serial_loops(read) and all(isinstance(reader, tw.Load) for reader in readers):
+        return store if _is_only_store(store) and all(precedes(store, reader) for reader in readers) else None
+    return None
+
+
+def _feeds_a_product(reader: ir.OpView) -> bool:
+    """Such a reader makes no use of the buffer's padding."""
+    if not isinstance(reader, tw.Load):
+        return isinstance(reader, tw.Product | tw.Reinterpret)
+    return all(isinstance(user, tw.MmaSync) and user.acc != reader.tile for user in users(reader.tile))
+
+
+def _is_only_store(store: tw.Store) -> bool:
+    is_whole = store.box == shape_of(store.memory) and all(constant_of(offset) == 0 for offset in store.offsets)
+    return is_whole and _stores_beside(store) == [store] and block_of(store.memory.owner) == block_of(store)
+
+
+def _stores_beside(filling: tw.Store) -> list[tw.Store]:
+    return [op for op in users(filling.memory) if isinstance(op, tw.Store)]
+
+
+def _readers(filling: tw.Store) -> list[ir.OpView]:
+    stores = _stores_beside(filling)
+    return [user for user in users_through_views(filling.memory) if user not in stores]
+
+
+def _all_parts_come(kernel: Kernel, filling: tw.Store, method: CopyMethod, tensors: GlobalAccesses) -> bool:
+    """Whether one slot could bring all that is stored in a buffer."""
+    stores, layout = _stores_beside(filling), memory_of(filling.memory).layout
+    if len(stores) == 1:
+        return True
+    reads = [store.tile.owner for store in stores]
+    if not all(isinstance(read, tw.Load) and _filling(read) and tensors.is_constant(read) for read in reads):
+        return False
+    statements = list(block_of(filling))
+    span = statements[statements.index(filling.memory.owner) : max(map(statements.index, reads))]
+    is_straight = not any(isinstance(inner, GlobalRead) for op in span for inner in walk(op))
+    return is_straight and not any(method.load_obstacle(kernel, read, layout, tensors) for read in reads)
 
 
 def _use_of(filling: tw.Store, positions: dict[ir.OpView, int]) -> tuple[int, int]:
     """From the first product that reads a buffer to the end of the wait for the last."""
-    readers = [user for user in users_through_views(filling.memory) if user != filling]
-    uses = [positions[present(statement_in(block_of(filling), reader))] for reader in readers]
+    uses = [positions[present(statement_in(block_of(filling), reader))] for reader in _readers(filling)]
     statements, last = list(positions), max(uses)
     while isinstance(statements[last + 1], _AWAITING):
         last += 1
@@ -177,6 +224,9 @@ def group_loads(loads: list[EarlyLoad], slot_bytes: int | None) -> list[LoadGrou
 def _joins(group: LoadGroup, load: EarlyLoad, nests: list[int], slot_bytes: int | None) -> bool:
     # The producer fills a slot at the last of its loads, which must not lie beyond a loop that waits for other slots.
     if any(group.first <= position < load.position for position in nests):
+        return False
+    # A role that copies for itself must have begun to before it waits.
+    if load.method.target.compute_warps_copy and load.position > group.first:
         return False
     if load.first <= group.last:
         return True

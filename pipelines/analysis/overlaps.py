@@ -16,7 +16,7 @@ from tilewright.pipelines.ir.kernel import Kernel
 
 
 class _Allocation(NamedTuple):
-    """One copy of a buffer, or some mbarriers. `acquires` are those that fill a ring's shared buffer."""
+    """One copy of a buffer, or some mbarriers. `acquires` are those that fill a ring's buffer."""
 
     op: ir.OpView
     place: Place
@@ -42,7 +42,10 @@ def _allocations(kernel: Kernel) -> Iterator[_Allocation]:
     acquires_at: dict[tuple[ir.Value, int, Place], set[ir.OpView]] = {}
     for op in kernel.walk((tw.Alloc, tw.Carve)):
         if isinstance(op, tw.Carve) or op.ring is None:
-            yield _Allocation(op, place_of(op, all_stages=True), liveness[op])
+            has_one_slot = op.ring is not None and op.ring.owner.stages == 1
+            yield _Allocation(
+                op, place_of(op, all_stages=True), liveness[op], acquires_of(op) if has_one_slot else None
+            )
             continue
         first, stride, acquires = place_of(op), present(op.stride), acquires_of(op)
         key = (op.ring, stride, first)
@@ -63,6 +66,8 @@ def _share_a_slot(one: _Allocation, other: _Allocation) -> bool:
     """Whether two buffers overlap only within a slot of their ring, and no acquire fills both."""
     if one.acquires is None or other.acquires is None or one.op == other.op or one.acquires & other.acquires:
         return False
+    if isinstance(one.op, tw.Carve):
+        return bool(one.op.ring == other.op.ring)
     first, second, stride = place_of(one.op), place_of(other.op), one.op.stride
     in_one_slot = max(first.stop, second.stop) - min(first.start, second.start) <= stride
     return bool(one.op.ring == other.op.ring and other.op.stride == stride and in_one_slot)

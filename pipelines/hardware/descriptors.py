@@ -14,6 +14,7 @@ from tilewright.dialect.types import int_type, memory_of
 from tilewright.pipelines.ir.integer import Index, Int, value_of
 from tilewright.pipelines.ir.rewrite import emit
 from tilewright.pipelines.lowering.context import Lowering
+from tilewright.pipelines.lowering.registers import pinned
 from tilewright.pipelines.lowering.shared_access import unswizzled_offset
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
@@ -34,6 +35,8 @@ class Operand:
         arena = Int(emit("llvm.ptrtoint", [lowering.shared(0)], int_type()))
         # In a cluster, the high bits of a shared address hold the block's rank.
         self._start = (arena & 0x3FFFF) // _UNIT + (lowering.address(buffer) + self._offset(first, 0)) // _UNIT
+        # Hoisted out of a loop, descriptors would fill the uniform registers, and ptxas would stop using those at all.
+        self._start = Int(pinned([value_of(self._start)])[0])
         panels = layout.panel_bytes // _UNIT if self.transposed else 1
         self._low = panels << 16
         row_groups = SWIZZLE_ROWS * layout.swizzle // _UNIT

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from mlir import ir
 
-from tilewright.core.widths import bytes_for
+from tilewright.core.widths import bytes_for, elements_in
 from tilewright.dialect import ops as tw
-from tilewright.dialect.layouts.shared import LINE_BYTES, SWIZZLES, SharedLayout
+from tilewright.dialect.layouts.shared import LINE_BYTES, SWIZZLE_ROWS, SWIZZLES, SharedLayout
 from tilewright.dialect.types import (
     bits_of,
     element_of,
@@ -16,11 +16,13 @@ from tilewright.dialect.types import (
     shape_of,
     shared_type,
     space_of,
+    tile_type,
 )
 from tilewright.pipelines.analysis.moves import is_unit_reshape, long_axes
-from tilewright.pipelines.analysis.views import view_of
+from tilewright.pipelines.analysis.views import GlobalAccesses, view_of
+from tilewright.pipelines.ir.integer import value_of
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import after, after_definition, before, is_elementwise, store_whole
+from tilewright.pipelines.ir.rewrite import after, after_definition, before, block_of, is_elementwise, store_whole
 
 
 def widest_divisor(columns: int, step: int, most: int) -> int:
@@ -65,6 +67,8 @@ def _traced(tile: ir.Value, through_arithmetic: bool) -> tuple[ir.OpView, list[i
             axes, tile = [before[axis] for axis in axes], op.source
         elif _merges_loaded_rows(op):
             axes, tile = [(0, len(shape_of(op.source)) - 1)[axis] for axis in axes], op.source
+        elif isinstance(op, tw.Concat) and _traced(op.second, through_arithmetic):
+            tile = op.source
         elif through_arithmetic and not isinstance(op, ir.Block) and is_elementwise(op) and op.operands:
             tile = max(op.operands, key=_variety)
         else:
@@ -103,8 +107,14 @@ def dense_axis(kernel: Kernel, tile: ir.Value, depth_axis: int) -> int:
     return 1 - depth_axis if view_of(kernel, read.memory).dense == axes[1 - depth_axis] else depth_axis
 
 
-def _reloaded(tile: ir.Value) -> ir.Value:
-    """The same matrix straight from a load of its own, through a view that does the transposing."""
+def needs_transposing(kernel: Kernel, left: ir.Value) -> bool:
+    """Whether a loaded left operand is dense along M, and of a type that the tensor cores read only along K."""
+    traced = _traced(left, through_arithmetic=False)
+    return bool(traced and not may_be_transposed(left) and view_of(kernel, traced[0].memory).dense == traced[1][0])
+
+
+def _reloaded(tile: ir.Value, shape: tuple[int, ...] | None = None) -> ir.Value:
+    """The same matrix, or one of a larger `shape`, from a load of its own, through a view that does the transposing."""
     traced = _traced(tile, through_arithmetic=False)
     if traced is None or not isinstance(traced[0], tw.Load):
         return tile
@@ -118,7 +128,8 @@ def _reloaded(tile: ir.Value) -> ir.Value:
         if axes[0] > axes[1]:
             view = tw.Reorder(view, (1, 0), view.type).view
         unpadded = axes.index(load.unpadded) if load.unpadded in axes else None
-        return tw.Load(view, [load.offsets[axis] for axis in axes], tile.type, load.fill, unpadded).tile
+        kind = tile_type(shape or shape_of(tile), element)
+        return tw.Load(view, [load.offsets[axis] for axis in axes], kind, load.fill, unpadded).tile
 
 
 def _swizzle_for(row_bytes: int, run_bytes: int) -> int:
@@ -132,8 +143,18 @@ def _swizzle_for(row_bytes: int, run_bytes: int) -> int:
 class SharedOperands:
     """Gives each distinct operand one buffer, filled where the operand is computed. Its transpose shares that."""
 
-    def __init__(self) -> None:
+    def __init__(self, tensors: GlobalAccesses) -> None:
+        self._tensors = tensors
         self._buffers: dict[tuple[ir.Value, SharedLayout], ir.Value] = {}
+
+    def in_whole_panels(self, tile: ir.Value, dense: int) -> ir.Value:
+        """A loaded operand, with as much more of M or N as fills its last panel. Narrow panels are slow to fetch."""
+        traced, shape = _traced(tile, through_arithmetic=False), list(shape_of(tile))
+        panel = elements_in(LINE_BYTES, bits_of(tile))
+        if not traced or not self._tensors.is_constant(traced[0]) or shape[dense] <= panel // 2:
+            return tile
+        shape[dense] += -shape[dense] % panel
+        return tile if tuple(shape) == shape_of(tile) else _reloaded(tile, tuple(shape))
 
     def buffer(self, tile: ir.Value, padded: tuple[int, int], dense: int, run: int, user: ir.OpView) -> ir.Value:
         """`run` is the extent along the dense axis that a panel must divide, because instructions start there."""
@@ -141,6 +162,8 @@ class SharedOperands:
         swizzle = _swizzle_for(bytes_for(shape_of(tile)[dense], bits), bytes_for(run, bits))
         layout = SharedLayout.swizzled(padded, bits, dense, swizzle)
         kind, key = shared_type(padded, element_of(tile), layout), _untransposed(tile, layout)
+        if key not in self._buffers and (parts := _joined_loads(*key)):
+            self._buffers[key] = _filled_in_parts(parts, key[1])
         if key not in self._buffers:
             source, stored = _unmerged(*key) or (_reloaded(tile), layout)
             with after_definition(source, user if isinstance(source.owner, ir.Block) else source.owner):
@@ -164,3 +187,33 @@ def _unmerged(tile: ir.Value, layout: SharedLayout) -> tuple[ir.Value, SharedLay
         return None
     shape = shape_of(tile.owner.source)
     return tile.owner.source, replace(layout, shape=shape, dense=len(shape) - 1)
+
+
+def _joined_loads(tile: ir.Value, layout: SharedLayout) -> dict[tuple[int, int], ir.Value] | None:
+    """The loads that a matrix is joined from, by their corners, if TMA could put each in its place."""
+    if not isinstance(tile.owner, tw.Concat) or not layout.swizzle:
+        return None
+    parts, pending = {}, [((0, 0), tile)]
+    while pending:
+        (row, column), part = pending.pop()
+        if isinstance(op := part.owner, tw.Concat):
+            height, width = shape_of(op.source)
+            second = (row, column + width) if op.axis else (row + height, column)
+            pending += [(second, op.second), ((row, column), op.source)]
+        else:
+            parts[row, column] = part
+    is_aligned = all(at[layout.dense] % layout.width == at[1 - layout.dense] % SWIZZLE_ROWS == 0 for at in parts)
+    are_loads = all(is_loaded(part) and block_of(part.owner) == block_of(tile.owner) for part in parts.values())
+    return parts if is_aligned and are_loads else None
+
+
+def _filled_in_parts(parts: dict[tuple[int, int], ir.Value], layout: SharedLayout) -> ir.Value:
+    loads = {corner: _reloaded(part) for corner, part in parts.items()}
+    owners = [load.owner for load in loads.values()]
+    first = next(op for op in block_of(owners[0]) if op in owners)
+    with before(first):
+        buffer = tw.Alloc(shared_type(layout.shape, element_of(first.result), layout)).buffer
+    for corner, load in loads.items():
+        with after(load.owner):
+            tw.Store(buffer, load, [value_of(at) for at in corner])
+    return buffer

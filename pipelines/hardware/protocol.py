@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -11,7 +12,6 @@ from tilewright.core.dtypes import DTYPES, DType
 from tilewright.core.targets import MmaUnit, Target
 from tilewright.core.widths import elements_in
 from tilewright.dialect import ops as tw
-from tilewright.dialect.declare import present
 from tilewright.dialect.layouts.registers import Layout
 from tilewright.dialect.types import bits_of, element_of, shape_of
 from tilewright.pipelines.ir.integer import Index
@@ -51,6 +51,10 @@ class Unit(ABC):
     def check(self, kernel: Kernel) -> None:  # noqa: B027  (most units have no such rule)
         """Raises if the kernel breaks a rule that spans several ops."""
 
+    def around_role(self, lowering: Lowering) -> contextlib.AbstractContextManager[None]:
+        """Builds what the unit needs before and after the ops of the role that is about to be lowered."""
+        return contextlib.nullcontext()
+
     def prologue(self, lowering: Lowering) -> None:  # noqa: B027  (most units need none)
         """Builds what the unit needs at the start of a kernel whose other ops have been lowered."""
 
@@ -61,9 +65,9 @@ class MmaFamily(Unit):
     # The fewest rows of an accumulator that are worth a group of warps of their own.
     group_rows: ClassVar[int]
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, facts: MmaUnit) -> None:
         super().__init__(target)
-        self.facts: MmaUnit = present(target.mma)
+        self.facts = facts
         self._elements = {DTYPES[name].mlir for name in self.facts.dtypes}
 
     def obstacle(self, op: tw.Product, warps: int) -> str | None:
@@ -99,8 +103,8 @@ class RegisterMma(MmaFamily):
     def accumulator_layout(self, op: tw.Product, warps: int) -> Layout: ...
 
     @abstractmethod
-    def left_operand_layout(self, op: tw.Product, warps: int) -> Layout:
-        """For a left operand in registers."""
+    def operand_layouts(self, op: tw.Product, warps: int) -> dict[int, Layout]:
+        """For the operands that are in registers, by their positions."""
 
 
 class TmemMma(MmaFamily):
@@ -174,8 +178,8 @@ class CopyMethod(Unit):
         return set()
 
     @abstractmethod
-    def start_load(self, kernel: Kernel, read: GlobalRead, buffer: ir.Value) -> None:
-        """Builds the op that starts a read into one stage of a ring's buffer."""
+    def start_load(self, kernel: Kernel, read: GlobalRead, buffer: ir.Value, corner: tuple[int, ...]) -> None:
+        """Builds the op that starts a read into one stage of a ring's buffer, at the corner of `filling`, if any."""
 
     def can_multicast(self, copy: tw.MemoryAccess) -> bool:
         """Whether two blocks could each fetch half of one of the unit's loads, for both."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from mlir import ir
 
-from tilewright.core.targets import Target
+from tilewright.core.targets import MmaUnit, Target
 from tilewright.dialect import ops as tw
 from tilewright.dialect.interfaces import Asynchronous, RunsOn
 from tilewright.dialect.locations import error_at
@@ -20,12 +20,20 @@ _UnitT = TypeVar("_UnitT", bound=Unit)
 @functools.cache
 def units_of(target: Target) -> dict[str, Unit]:
     """By name. A unit's module is imported only for a target that has the unit."""
-    names = [unit.name for unit in target.units]
-    return {name: importlib.import_module(f"{__package__}.{name}.unit").UNIT(target) for name in names}
+    kinds = {facts: importlib.import_module(f"{__package__}.{facts.name}.unit").UNIT for facts in target.units}
+    return {
+        facts.name: kind(target, facts) if isinstance(facts, MmaUnit) else kind(target) for facts, kind in kinds.items()
+    }
 
 
 def mma_of(target: Target) -> MmaFamily | None:
     return next((unit for unit in units_of(target).values() if isinstance(unit, MmaFamily)), None)
+
+
+def mma_for(target: Target, op: tw.Product, warps: int) -> MmaFamily | None:
+    """The first family with which so many warps can compute a product."""
+    families = (unit for unit in units_of(target).values() if isinstance(unit, MmaFamily))
+    return next((family for family in families if family.obstacle(op, warps) is None), None)
 
 
 def copy_method_for(target: Target, read: GlobalRead) -> CopyMethod | None:
@@ -75,10 +83,15 @@ def is_register_mma(op: ir.OpView) -> bool:
     return isinstance(op, tw.Product) and Asynchronous.of(op) is not None and is_tile(op.acc)
 
 
+def accumulates_in_registers(op: ir.OpView) -> bool:
+    """Whether an op is a product on tensor cores that fix the layouts of its tiles."""
+    return isinstance(op, tw.Product) and RunsOn.of(op) is not None and is_tile(op.acc)
+
+
 def has_register_mmas(kernel: Kernel) -> bool:
     return any(map(is_register_mma, kernel.walk(tw.Product)))
 
 
 def wants_pingpong(kernel: Kernel) -> bool:
-    """Whether the author has asked for two compute roles, on a target where compute roles issue the MMAs."""
-    return bool(kernel.options.pingpong) and isinstance(mma_of(kernel.target), RegisterMma)
+    """Whether the author has asked for two compute roles, on a target where compute roles start MMAs and go on."""
+    return bool(kernel.options.pingpong) and "wgmma" in units_of(kernel.target)

@@ -48,6 +48,11 @@ def only_if(condition: ir.Value | bool) -> Iterator[None]:
         scf.YieldOp([])
 
 
+def keep_rolled(loop: scf.ForOp) -> None:
+    """Tells LLVM not to unroll a loop."""
+    loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll=<disable=true>>")
+
+
 def emit(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: ir.Attribute) -> ir.Value:
     value: ir.Value = ir.Operation.create(name, [result], list(operands), attributes).result
     return value
@@ -90,6 +95,11 @@ def load_whole(buffer: ir.Value, tile_type: ir.Type) -> ir.Value:
 
 def users(value: ir.Value) -> list[ir.OpView]:
     return list(dict.fromkeys(use.owner for use in value.uses))
+
+
+def operands_within(op: ir.OpView) -> list[ir.Value]:
+    """An op's operands, and those of the ops inside it."""
+    return [operand for each in (op, *walk(op)) for operand in each.operands]
 
 
 def only_user(value: ir.Value) -> ir.OpView | None:
@@ -144,6 +154,10 @@ def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
 
 def block_of(op: ir.OpView) -> ir.Block:
     return op.operation.block
+
+
+def body_of(loop: ir.OpView) -> ir.Block:
+    return loop.regions[len(loop.regions) - 1].blocks[0]
 
 
 def block_arguments(op: ir.OpView) -> list[ir.Value]:

@@ -14,6 +14,7 @@ from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import element_of, int_type, is_tile, layout_of, shape_of
 from tilewright.pipelines.ir.rewrite import constant, constant_of, emit
+from tilewright.pipelines.lowering import soft_fp8
 from tilewright.pipelines.lowering.context import KEEP, Lowering, lowered_type, lowers, storage_type
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined, runs, to_words
 
@@ -60,8 +61,8 @@ def _in_pairs(parts: list[ir.Value], convert: Callable[[ir.Value, ir.Value], ir.
 def _to_float(lowering: Lowering, op: Any) -> object:
     source, old, new = op.operands[0], element_of(op.operands[0]), element_of(op.result)
     if _is_fp8(old) or _is_fp8(new):
-        lowering.require(Feature.FP8_CONVERSIONS, op)
-        return _shaped_like(source, _through_fp8(op, elements(lowering.get(source))))
+        is_soft = not lowering.target.has(Feature.FP8_CONVERSIONS)
+        return _shaped_like(source, _through_fp8(op, elements(lowering.get(source)), is_soft))
     if is_tile(source) and str(old) == "f32" and new.width == 16:
         # LLVM converts in pairs by itself only where the vector's length is a power of two.
         return joined(_in_pairs(elements(lowering.get(source)), lambda *two: _resized(joined(two), new)))
@@ -77,14 +78,18 @@ def _resized(value: ir.Value, element: ir.Type) -> ir.Value:
     return _converted("arith.extf" if element_of(value).width < element.width else "arith.truncf", value, element)
 
 
-def _through_fp8(op: Any, parts: list[ir.Value]) -> list[ir.Value]:
+def _through_fp8(op: Any, parts: list[ir.Value], is_soft: bool) -> list[ir.Value]:
     """The hardware widens fp8 only to f16, and narrows to it only from f32."""
     old, new, half, single = element_of(op.operands[0]), element_of(op.result), ir.F16Type.get(), ir.F32Type.get()
 
     def widen(low: ir.Value, high: ir.Value) -> ir.Value:
+        if is_soft:
+            return joined([soft_fp8.widened(each, old) for each in (low, high)])
         return nvvm.ConvertF8x2ToF16x2Op(ir.VectorType.get([2], half), joined([low, high]), ir.TypeAttr.get(old)).result
 
     def narrow(low: ir.Value, high: ir.Value) -> ir.Value:
+        if is_soft:
+            return joined([soft_fp8.narrowed(each, new) for each in (low, high)])
         modes = {"rnd": nvvm.FPRoundingMode.RN, "sat": nvvm.SaturationMode.SATFINITE}
         pair = ir.VectorType.get([2], int_type(8))
         return nvvm.ConvertF32x2ToF8x2Op(pair, high, low, ir.TypeAttr.get(new), **modes).result

@@ -1,11 +1,13 @@
 """Lowers barriers and fences."""
 
-from mlir.dialects import llvm, nvvm
+from mlir import ir
+from mlir.dialects import arith, llvm, nvvm, scf
 
 from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
+from tilewright.dialect.types import int_type
 from tilewright.pipelines.hardware.units import tmem_mma_of
-from tilewright.pipelines.ir.integer import value_of
+from tilewright.pipelines.ir.integer import truth, value_of
 from tilewright.pipelines.lowering.context import Lowering, lowers
 
 # How long the hardware may suspend a thread that waits on an mbarrier before it looks again, in nanoseconds.
@@ -16,9 +18,37 @@ def fence_proxies() -> None:
     nvvm.FenceProxyOp(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
 
 
+def wait_for_phase(lowering: Lowering, barrier: ir.Value, parity: ir.Value) -> None:
+    if lowering.target.has(Feature.TRANSACTION_BARRIERS):
+        nvvm.MBarrierTryWaitParityOp(barrier, parity, value_of(PATIENCE))
+        return
+    polling = scf.WhileOp([], [])
+    with ir.InsertionPoint(polling.before.blocks.append()):
+        is_complete = nvvm.MBarrierTestWaitOp(int_type(1), barrier, parity).result
+        scf.ConditionOp(arith.xori(is_complete, truth(True)), [])
+    with ir.InsertionPoint(polling.after.blocks.append()):
+        scf.YieldOp([])
+
+
 def sync_warp(lowering: Lowering) -> None:
     if not lowering.solo:
         nvvm.SyncWarpOp(value_of(-1))
+
+
+def sync_role(lowering: Lowering) -> None:
+    if lowering.role.warps == 1:
+        sync_warp(lowering)
+    elif lowering.role == lowering.whole:
+        nvvm.Barrier0Op()
+    else:
+        # The text of nvvm.barrier does not parse back when it has a location.
+        operands = [value_of(barrier_number(lowering)), value_of(lowering.threads)]
+        llvm.CallIntrinsicOp(None, "llvm.nvvm.barrier.cta.sync.aligned.count", operands, [], [])
+
+
+def barrier_number(lowering: Lowering) -> int:
+    """The named barrier of the role that is being lowered."""
+    return 0 if lowering.role == lowering.whole else 1 + lowering.roles.index(lowering.role)
 
 
 @lowers(tw.Barrier)
@@ -32,19 +62,14 @@ def _barrier(lowering: Lowering, op: tw.Barrier) -> None:
         is_relaxed = op == lowering.barrier_after_rings and not op.tmem
         (nvvm.ClusterArriveRelaxedOp if is_relaxed else nvvm.ClusterArriveOp)(aligned=True)
         nvvm.ClusterWaitOp(aligned=True)
-    elif op.warp or lowering.role.warps == 1:
-        sync_warp(lowering)
-    elif lowering.role == lowering.whole:
-        nvvm.Barrier0Op()
     else:
-        # The text of nvvm.barrier does not parse back when it has a location.
-        operands = [value_of(1 + lowering.roles.index(lowering.role)), value_of(lowering.threads)]
-        llvm.CallIntrinsicOp(None, "llvm.nvvm.barrier.cta.sync.aligned.count", operands, [], [])
+        (sync_warp if op.warp else sync_role)(lowering)
     if fences_after:
         tmem_mma_of(lowering.target, op).fence(after_sync=True)
 
 
 @lowers(tw.ProxyFence)
 def _proxy_fence(lowering: Lowering, op: tw.ProxyFence) -> None:
-    lowering.require(Feature.TRANSACTION_BARRIERS, op)
-    fence_proxies()
+    """A target without TMA has only one proxy."""
+    if lowering.target.has(Feature.TRANSACTION_BARRIERS):
+        fence_proxies()

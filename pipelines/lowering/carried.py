@@ -3,14 +3,17 @@
 As a vector it would be put together and taken apart at each step, and that is much of LLVM's time for a GEMM.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 from mlir.dialects import llvm, scf
 
+from tilewright.dialect.declare import present
+from tilewright.dialect.types import int_type
 from tilewright.pipelines.analysis.flow import inflows
 from tilewright.pipelines.ir.rewrite import after_definition, before, constant_of, emit, replace, users
-from tilewright.pipelines.lowering.registers import joined, members
+from tilewright.pipelines.lowering.registers import assembly_op, elements, from_words, joined, members, pinned, to_words
 
 _CAST = "builtin.unrealized_conversion_cast"
 
@@ -35,16 +38,44 @@ def carry_as_structs(ops: Sequence[ir.OpView]) -> None:
                 replace(cast, joined(members(cast.operands[0], cast.operands[0].type.body)))
 
 
+def carry_as_words(ops: Sequence[ir.OpView]) -> None:
+    """LLVM takes a vector of narrow floats apart in a loop, unless its length is a power of two."""
+    for loop in (op for op in ops if isinstance(op, scf.ForOp)):
+        for argument, result in zip(loop.inner_iter_args, loop.results, strict=True):
+            kind = result.type
+            if not isinstance(kind, ir.VectorType) or kind.element_type.width not in (8, 16):
+                continue
+            words, rest = divmod(kind.shape[0] * kind.element_type.width, 32)
+            if rest or kind.shape[0].bit_count() == 1:
+                continue
+            for user, at in inflows(result):
+                with before(user):
+                    user.operands[at] = joined(pinned(to_words(elements(user.operands[at]))))
+            for value in (argument, result):
+                readers = [(use.owner, use.operand_number) for use in value.uses]
+                value.set_type(ir.VectorType.get([words], int_type()))
+                with after_definition(value, loop):
+                    narrow = joined(from_words(elements(value), kind.element_type))
+                for reader, at in readers:
+                    reader.operands[at] = narrow
+
+
 def _struct_in(op: ir.OpView | ir.Block) -> ir.Value | None:
     is_cast = not isinstance(op, ir.Block) and op.operation.name == _CAST
     return op.operands[0] if is_cast and isinstance(op.operands[0].type, llvm.StructType) else None
 
 
-def _blank(value: ir.Value) -> str | None:
-    """The op that makes the same of any type, if a value is poison or has no bit set."""
+def _blank(value: ir.Value) -> Callable[[ir.Type], ir.Value] | None:
+    """What makes the same as a struct, if a value is poison or has no bit set."""
     if not isinstance(value.owner, ir.Block) and value.owner.operation.name == "ub.poison":
-        return "llvm.mlir.poison"
-    return "llvm.mlir.zero" if repr(constant_of(value)) in ("0", "0.0") else None
+        return _unset
+    return functools.partial(emit, "llvm.mlir.zero", []) if repr(constant_of(value)) in ("0", "0.0") else None
+
+
+def _unset(kind: ir.Type) -> ir.Value:
+    """Registers that nothing writes would keep the last result alive, as far as ptxas can tell."""
+    moves = "".join(f" mov.b32 ${at}, unset;" for at in range(len(kind.body)))
+    return assembly_op(f"{{ .reg .b32 unset;{moves} }}", kind.body, (), ()).res
 
 
 def _carry(op: scf.ForOp | scf.IfOp, position: int) -> list[ir.OpView]:
@@ -56,7 +87,7 @@ def _carry(op: scf.ForOp | scf.IfOp, position: int) -> list[ir.OpView]:
         return []
     for (user, at), value in sources.items():
         with before(user):
-            user.operands[at] = structs[value] or emit(str(_blank(value)), [], kind)
+            user.operands[at] = structs[value] or present(_blank(value))(kind)
     casts = []
     for value in (op.results[position], *([op.inner_iter_args[position]] if isinstance(op, scf.ForOp) else [])):
         value.set_type(kind)

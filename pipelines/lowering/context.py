@@ -26,8 +26,8 @@ from tilewright.pipelines.hardware.protocol import LateArrivals
 from tilewright.pipelines.hardware.units import unit_of
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, equal, index, value_of
 from tilewright.pipelines.ir.kernel import Kernel, Role
-from tilewright.pipelines.ir.rewrite import at_start, block_arguments, emit
-from tilewright.pipelines.lowering.carried import carry_as_structs
+from tilewright.pipelines.ir.rewrite import at_start, block_arguments, emit, keep_rolled
+from tilewright.pipelines.lowering.carried import carry_as_structs, carry_as_words
 from tilewright.pipelines.lowering.launch import is_dependent
 from tilewright.pipelines.plugins import OUTSIDE_LOWERINGS, blamed_on
 
@@ -95,7 +95,7 @@ def advance(pointer: ir.Value, distance: Index, element: ir.Type | None = None) 
 def rolled_loop(start: Index, stop: Index, step: int) -> Iterator[Int]:
     """Builds a loop that is too rarely run to be worth unrolling."""
     loop = scf.ForOp(value_of(start), value_of(stop), value_of(step))
-    loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll=<disable=true>>")
+    keep_rolled(loop)
     with ir.InsertionPoint(loop.body):
         yield Int(loop.induction_variable)
         scf.YieldOp([])
@@ -138,6 +138,12 @@ class Lowering:
         # The roles in which TMA reaches a tensor that the kernel writes.
         copies = [op for op in kernel.walk(tw.TmaCopy) if not self.tensors.is_constant(op)]
         self.roles_with_copies = {kernel.role_around(op) for op in copies}
+        # The roles that use the workspace's counters for the grid, and the bits of each such counter.
+        counting = kernel.walk((tw.GridArrive, tw.GridWait, tw.NextTile))
+        self.counting_roles = {kernel.role_around(op) for op in counting}
+        self.counters = dict(
+            (op.counter, op.number.type.width) if isinstance(op, tw.NextTile) else (0, 32) for op in counting
+        )
         self.role: Role = self.whole
         self.solo = False
         self.dependent = is_dependent(kernel)
@@ -199,6 +205,7 @@ class Lowering:
                 if kind not in retyped:
                     retyped[kind] = lowered_type(kind)
                 value.set_type(retyped[kind])
+        carry_as_words(upstream)
         carry_as_structs(upstream)
 
     def require(self, feature: Feature, op: ir.OpView) -> None:

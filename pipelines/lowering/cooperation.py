@@ -3,10 +3,10 @@
 from mlir import ir
 from mlir.dialects import scf
 
-from tilewright.core.launch import COUNTER_BYTES
+from tilewright.core.launch import COUNTER_BYTES, GRID_COUNTERS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import int_type
-from tilewright.pipelines.ir.integer import Int, less, truth, value_of
+from tilewright.pipelines.ir.integer import Int, all_of, equal, less, truth, value_of
 from tilewright.pipelines.ir.rewrite import constant, only_if
 from tilewright.pipelines.lowering.context import Lowering, lowers, special_register
 from tilewright.pipelines.lowering.elements import show_to_copy_units
@@ -15,7 +15,7 @@ from tilewright.pipelines.lowering.registers import assembly
 
 @lowers(tw.GridArrive)
 def _grid_arrive(lowering: Lowering, op: tw.GridArrive) -> None:
-    """The workspace's first counter only ever rises."""
+    """The workspace's first counter only rises until the kernel ends."""
     assembly("@$1 red.release.gpu.global.add.u32 [$0], 1;", inputs=[lowering.workspace, truth(lowering.is_issuer)])
 
 
@@ -39,3 +39,17 @@ def _next_tile(lowering: Lowering, op: tw.NextTile) -> ir.Value:
     text = f"@$2 atom.relaxed.gpu.global.add.u{kind.width} $0, [$1+{offset}], 1;"
     (taken,) = assembly(text, [kind], [lowering.workspace, truth(lowering.is_issuer)], tied=[constant(0, kind)])
     return value_of(Int(taken) + special_register("nctaid.x"), kind.width)
+
+
+def leave_workspace(lowering: Lowering) -> None:
+    """Ends a role that uses the grid's counters. The last such role of all programs sets them back to zero."""
+    roles, counters = lowering.counting_roles, lowering.counters
+    if lowering.role not in roles:
+        return
+    others, is_issuer = special_register("nctaid.x") * len(roles) - 1, truth(lowering.is_issuer)
+    text = f"@$2 atom.relaxed.gpu.global.inc.u32 $0, [$1+{COUNTER_BYTES * GRID_COUNTERS}], $3;"
+    (earlier,) = assembly(text, [int_type()], [lowering.workspace, is_issuer, value_of(others)], tied=[value_of(0)])
+    is_last = truth(all_of(is_issuer, equal(Int(earlier), others)))
+    for counter, bits in counters.items():
+        text = f"@$1 st.relaxed.gpu.global.u{bits} [$0+{COUNTER_BYTES * counter}], 0;"
+        assembly(text, inputs=[lowering.workspace, is_last])

@@ -13,7 +13,7 @@ from tilewright.dialect.types import bytes_of, element_of, int_type, is_tile, la
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, choose, less, truth, value_of, within
 from tilewright.pipelines.ir.rewrite import constant, emit, only_if
 from tilewright.pipelines.lowering.context import Lowering, lowers, storage_type
-from tilewright.pipelines.lowering.predicated import load_words
+from tilewright.pipelines.lowering.predicated import add_by_swapping, load_words
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, from_words, joined
 from tilewright.pipelines.lowering.shared_access import byte_offset, row_of
 from tilewright.pipelines.lowering.views import window_of
@@ -109,15 +109,18 @@ def _store_elements(lowering: Lowering, op: tw.StoreElements) -> None:
 @lowers(tw.Atomic, tw.CompareAndSwap)
 def _update(lowering: Lowering, op: tw.Atomic | tw.CompareAndSwap) -> ir.Value:
     element, is_writer = element_of(op.value), _is_writer(lowering, op)
-    if isinstance(op, tw.Atomic) and isinstance(element, ir.BF16Type):
-        lowering.require(Feature.BF16_ATOMICS, op)
+    adds_bf16 = isinstance(op, tw.Atomic) and op.kind == "add" and isinstance(element, ir.BF16Type)
     given = [op.expected, op.value] if isinstance(op, tw.CompareAndSwap) else [op.value]
     operands = zip(*[_bits_of(lowering, value) for value in given], strict=True)
     olds = []
     for (pointer, inside), held in zip(_elements_of(lowering, op, is_writer), operands, strict=True):
         old = constant(0, held[0].type)
         for operation, applies, values in _instructions(op, list(held)):
-            old = _issue(op, operation, [_address(op, pointer), truth(all_of(inside, applies)), *values], old)
+            address, condition = _address(op, pointer), truth(all_of(inside, applies))
+            if adds_bf16 and not lowering.target.has(Feature.BF16_ATOMICS):
+                old = add_by_swapping(address, condition, held[0], *(_qualifiers(op, o) for o in ("relaxed", op.order)))
+            else:
+                old = _issue(op, operation, [address, condition, *values], old)
         olds.append(bitcast(old, element))
     if op.ordering and op.ordering.acquires:
         show_to_copy_units(lowering, is_writer)

@@ -30,8 +30,14 @@ from tilewright.pipelines.ir.integer import (
     within,
 )
 from tilewright.pipelines.lowering.arithmetic import storage_constant
-from tilewright.pipelines.lowering.context import Lowering, lowered_type, lowers, storage_type
-from tilewright.pipelines.lowering.predicated import add_atomically, add_vector, load_words, store_words
+from tilewright.pipelines.lowering.context import Lowering, advance, lowered_type, lowers, storage_type
+from tilewright.pipelines.lowering.predicated import (
+    add_atomically,
+    add_by_swapping,
+    add_vector,
+    load_words,
+    store_words,
+)
 from tilewright.pipelines.lowering.registers import elements, from_words, joined, runs, to_words
 from tilewright.pipelines.lowering.views import window_of
 
@@ -158,15 +164,13 @@ def store_global(lowering: Lowering, op: tw.Store | tw.Scatter) -> None:
 @lowers(tw.AtomicAdd)
 def _atomic_add(lowering: Lowering, op: tw.TileAccess) -> None:
     element = element_of(op.tile)
-    if isinstance(element, ir.BF16Type):
-        lowering.require(Feature.BF16_ATOMICS, op)
     tile, parts = _Tile(lowering, op), elements(lowering.get(op.tile))
     is_writer = lowering.is_first_copy(tile.layout, across_blocks=True)
 
     def add(length: int) -> list[ir.Value]:
         for registers, pointer, offset, inside in tile.runs(length, is_writer):
             if length == 1:
-                add_element(pointer, offset, parts[registers[0]], inside)
+                add_element(lowering, pointer, offset, parts[registers[0]], inside)
             else:
                 add_vector(pointer, offset, to_words([parts[register] for register in registers]), str(element), inside)
         return []
@@ -177,9 +181,12 @@ def _atomic_add(lowering: Lowering, op: tw.TileAccess) -> None:
         add(1)
 
 
-def add_element(pointer: ir.Value, offset: int, value: ir.Value, condition: Condition) -> None:
+def add_element(lowering: Lowering, pointer: ir.Value, offset: int, value: ir.Value, condition: Condition) -> None:
     held = to_words([value])[0] if value.type.width == 16 else value
-    add_atomically(pointer, offset, held, str(value.type), condition)
+    if isinstance(value.type, ir.BF16Type) and not lowering.target.has(Feature.BF16_ATOMICS):
+        add_by_swapping(advance(pointer, offset), truth(condition), held, "relaxed.gpu.global", "relaxed.gpu.global")
+    else:
+        add_atomically(pointer, offset, held, str(value.type), condition)
 
 
 @lowers(tw.LoadScalar)

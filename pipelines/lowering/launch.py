@@ -10,7 +10,7 @@ from tilewright.core.launch import HostExpression, Launch
 from tilewright.core.targets import WARP_SIZE, Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import error_at
-from tilewright.pipelines.analysis.footprint import shared_bytes
+from tilewright.pipelines.analysis.footprint import scratch_bytes, shared_bytes
 from tilewright.pipelines.analysis.phases import programs_wait
 from tilewright.pipelines.analysis.views import GlobalAccesses, view_of
 from tilewright.pipelines.ir.kernel import Kernel
@@ -52,7 +52,7 @@ def describe(kernel: Kernel) -> Launch:
     for position, argument in enumerate(kernel.arguments):
         tensor = position if argument.same_as is None else argument.same_as
         arguments.append(dataclasses.replace(argument, read=tensor in tensors.read, written=tensor in tensors.written))
-    work = _work(kernel)
+    work = None if kernel.walk(tw.JoinParts) else _work(kernel)
     return Launch(
         name=name,
         target=kernel.target.name,
@@ -66,6 +66,7 @@ def describe(kernel: Kernel) -> Launch:
         work=work,
         dependent=is_dependent(kernel),
         cooperative=_is_cooperative(kernel),
+        scratch_bytes=scratch_bytes(kernel),
     )
 
 
@@ -74,8 +75,8 @@ def _grid(kernel: Kernel, work: HostExpression | None) -> Literal["persistent", 
         return "persistent"
     persistent = kernel.options.persistent
     if persistent is None:
-        # Blocks that set up rings or tensor memory stay, to spread that cost and to keep their pipelines full.
-        persistent = bool(kernel.walk((tw.NewRing, tw.NewRegion)))
+        # Blocks that set up roles or tensor memory stay, to spread that cost and to keep their pipelines full.
+        persistent = bool(kernel.roles or kernel.walk(tw.NewRegion))
     # The host can give each tile a block only if it can count the tiles.
     return "persistent" if persistent or work is None else "covering"
 

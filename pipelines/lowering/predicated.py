@@ -55,3 +55,22 @@ def add_vector(pointer: ir.Value, offset: int, words: Sequence[ir.Value], elemen
     kind = f"{vector}.f32" if element == "f32" else f".noftz{vector}.{element}x2"
     operand = operand_list(2, len(words)) if vector else "$2"
     assembly(f"@$1 red.global.add{kind} [$0+{offset}], {operand};", inputs=[pointer, truth(condition), *words])
+
+
+def add_by_swapping(address: ir.Value, condition: ir.Value, bits: ir.Value, reading: str, swapping: str) -> ir.Value:
+    """Adds a bf16 where the hardware cannot, and gives the old bits. The last two are the accesses' qualifiers."""
+    steps = [
+        ".reg .b16 one, sum, seen;",
+        ".reg .pred lost;",
+        "@!$2 bra DONE;",
+        "mov.b16 one, 0x3f80;",
+        f"ld.{reading}.b16 seen, [$1];",
+        "AGAIN: mov.b16 $0, seen;",
+        "fma.rn.bf16 sum, $0, one, $3;",
+        f"atom.{swapping}.cas.b16 seen, [$1], $0, sum;",
+        "setp.ne.b16 lost, seen, $0;",
+        "@lost bra AGAIN;",
+        "DONE:",
+    ]
+    operands, zero = [address, condition, bits], constant_value(0, bits.type)
+    return assembly("{\n" + "\n".join(steps) + "\n}", [bits.type], operands, tied=[zero])[0]

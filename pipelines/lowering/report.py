@@ -12,6 +12,7 @@ from tilewright.pipelines.analysis.buffers import RingEnds, buffer_name, copies_
 from tilewright.pipelines.analysis.footprint import Control, control_bytes, controls_of
 from tilewright.pipelines.analysis.liveness import Lifetime, Liveness
 from tilewright.pipelines.analysis.places import Place, place_of
+from tilewright.pipelines.analysis.steady_state import steady_states
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.lowering.roles import is_helper, register_shares
 
@@ -30,6 +31,7 @@ def report_on(kernel: Kernel) -> Report:
         roles=tuple(roles),
         rings=tuple(rings),
         barriers=len(kernel.walk(tw.Barrier)),
+        loops=tuple(steady_states(kernel)),
     )
 
 

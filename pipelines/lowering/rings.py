@@ -3,7 +3,7 @@
 from mlir import ir
 from mlir.dialects import nvvm
 
-from tilewright.core.targets import Feature
+from tilewright.core.targets import WARP_SIZE
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent, present
 from tilewright.dialect.interfaces import Asynchronous, Completion
@@ -12,7 +12,7 @@ from tilewright.pipelines.analysis.footprint import MBARRIER_BYTES
 from tilewright.pipelines.hardware.units import copy_method_of, tmem_mma_of
 from tilewright.pipelines.ir.integer import Condition, Index, all_of, choose, equal, less, value_of
 from tilewright.pipelines.ir.rewrite import only_if, users
-from tilewright.pipelines.lowering.barriers import PATIENCE, sync_warp
+from tilewright.pipelines.lowering.barriers import sync_role, sync_warp, wait_for_phase
 from tilewright.pipelines.lowering.context import Lowering, Variable, lowers
 from tilewright.pipelines.lowering.shared_access import in_block
 
@@ -63,6 +63,10 @@ class RingState:
         self.in_step = bool(self.paired and multicasting and acquires - multicasting)
         self.producer_role = self.ends.role(lowering.kernel, producer=True)
         self.consumer_role = self.ends.role(lowering.kernel, producer=False)
+        # Whether each thread's own copies arrive for it.
+        self.follows_threads = any(isinstance(copy, tw.AsyncLoad) for copy in copies)
+        # If those threads also use the slots, a barrier frees one. On Ampere, an arrival is a fence and an atomic.
+        self.is_private = self.follows_threads and self.producer_role == self.consumer_role
         # Whether the producer must itself report that some of its copies have landed.
         self.has_late_arrivals = False
         for method in {copy_method_of(lowering.target, copy) for copy in copies}:
@@ -95,7 +99,7 @@ class RingState:
             )
         from_both_blocks = self.in_step if producing else self.paired and not role.leader
         blocks = 2 if from_both_blocks else 1
-        arrivers = 1 if True in by_mma else role.warps
+        arrivers = 1 if True in by_mma else role.warps * (WARP_SIZE if producing and self.follows_threads else 1)
         times = 2 if producing and self.has_late_arrivals else 1
         return blocks * arrivers * times
 
@@ -108,7 +112,6 @@ def ring_state(lowering: Lowering, ring: ir.Value) -> RingState:
 def _new_ring(lowering: Lowering, op: tw.NewRing) -> None:
     if not lowering.rings[op.ring].producing:
         return
-    lowering.require(Feature.TRANSACTION_BARRIERS, op)
     ring = lowering.objects[op.ring] = RingState(lowering, op)
     with only_if(lowering.is_issuer):
         for stage in range(op.stages):
@@ -131,7 +134,10 @@ def _next_stage(lowering: Lowering, ring: RingState, producing: bool) -> ir.Valu
     barrier, parity = ring.barrier(end, stage), value_of(lap ^ int(producing))
     if arrivals := lowering.late_arrivals.get(lowering.role.block):
         arrivals.settle_unless_complete(barrier, parity)
-    nvvm.MBarrierTryWaitParityOp(barrier, parity, value_of(PATIENCE))
+    if producing and ring.is_private:
+        sync_role(lowering)
+    else:
+        wait_for_phase(lowering, barrier, parity)
     end.advance(ring.stages)
     follows_mma = not producing and _hands_over_after_mma(ring.ends.producing)
     if ring.ends.holds_tmem or follows_mma:
@@ -160,6 +166,11 @@ def _give(lowering: Lowering, op: tw.Give) -> None:
     if op.after_mma:
         with only_if(all_of(lowering.is_issuer, is_slot)):
             tmem_mma_of(lowering.target, op).arrive_when_done(lowering, barrier, in_both_blocks=ring.paired)
+        return
+    if ring.is_private and not producing:
+        return
+    if producing and ring.follows_threads:
+        nvvm.CpAsyncMBarrierArriveOp(barrier, noinc=True)
         return
     if ring.ends.holds_tmem:
         tmem_mma_of(lowering.target, op).fence(after_sync=False)

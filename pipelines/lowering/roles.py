@@ -1,5 +1,7 @@
 """Lowers warp roles to branches on the warp's number, and shares the registers out among them."""
 
+import contextlib
+
 from mlir import ir
 from mlir.dialects import nvvm, scf
 
@@ -8,16 +10,17 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.types import layout_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.legality import is_solo
-from tilewright.pipelines.hardware.units import is_register_mma
+from tilewright.pipelines.hardware.units import accumulates_in_registers, units_of
 from tilewright.pipelines.ir.integer import all_of, equal, less, truth, within
 from tilewright.pipelines.ir.kernel import Kernel, Role
 from tilewright.pipelines.ir.rewrite import only_if
 from tilewright.pipelines.lowering.barriers import sync_warp
 from tilewright.pipelines.lowering.context import Lowering, lowers
+from tilewright.pipelines.lowering.cooperation import leave_workspace
 from tilewright.pipelines.lowering.rings import drain_rings
 
-# An accumulator of this many registers a thread leaves the compute warps few to spare.
-_CROWDING_TILE = 192
+# Tiles of this many registers a thread leave the compute warps few to spare.
+_CROWDING_REGISTERS = 192
 
 
 def is_helper(role: Role) -> bool:
@@ -25,8 +28,22 @@ def is_helper(role: Role) -> bool:
     return is_solo(role) or any(isinstance(op, tw.AsyncGather) for op in walk(role.block))
 
 
+def most_registers(kernel: Kernel) -> int:
+    """What a compute thread has if its tiles crowd it."""
+    if shares := _shares(kernel, is_crowded=True):
+        return shares[0]
+    warps = max(kernel.whole.warps, kernel.warps * kernel.compute_roles)
+    return kernel.target.registers_for(warps * (kernel.options.occupancy or 1))
+
+
 def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     """The registers of a compute thread and of a helper, if the helpers fill a warpgroup that can give some away."""
+    accumulators = (op.acc for op in kernel.walk(tw.Product) if accumulates_in_registers(op))
+    held = max([kernel.decision("tile_registers", 1), *(layout_of(tile).register_count for tile in accumulators)])
+    return _shares(kernel, held >= _CROWDING_REGISTERS)
+
+
+def _shares(kernel: Kernel, is_crowded: bool) -> tuple[int, int] | None:
     if not kernel.target.has(Feature.REGISTER_REALLOCATION):
         return None
     workers = [role for role in kernel.roles if not is_helper(role)]
@@ -36,14 +53,12 @@ def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     if groups < 2 or not in_front or kernel.whole.warps != warps + WARPGROUP_WARPS:
         return None
     pool = kernel.target.registers_for(kernel.whole.warps) * (groups + 1)
-    helper = _helper_registers(kernel, groups)
+    helper = _helper_registers(kernel, groups, is_crowded)
     return (pool - helper) // groups // REGISTER_UNIT * REGISTER_UNIT, helper
 
 
-def _helper_registers(kernel: Kernel, compute_groups: int) -> int:
+def _helper_registers(kernel: Kernel, compute_groups: int, is_crowded: bool) -> int:
     """Helpers may spill a little with the fewest registers, so they get those only where a tile needs the rest."""
-    accumulators = (op.acc for op in kernel.walk(tw.Product) if is_register_mma(op))
-    is_crowded = any(layout_of(tile).register_count >= _CROWDING_TILE for tile in accumulators)
     if kernel.walk(tw.AsyncGather):
         return 40 if is_crowded else 56
     if compute_groups > 2:
@@ -85,9 +100,13 @@ def _enter(lowering: Lowering, role: Role) -> None:
     with (
         only_if(all_of(in_role, not role.leader or equal(lowering.rank, 0))),
         only_if(not lowering.solo or lowering.elect()),
+        contextlib.ExitStack() as units,
     ):
+        for unit in units_of(lowering.target).values():
+            units.enter_context(unit.around_role(lowering))
         *body, _ = role.block
         for op in body:
             ir.InsertionPoint.current.insert(op.detach_from_parent())
         lowering.lower(body)
+        leave_workspace(lowering)
         drain_rings(lowering)

@@ -198,11 +198,13 @@ def store_shared(lowering: Lowering, op: tw.Store | tw.Share) -> None:
                 nvvm.StMatrixOp(pointer, to_words([parts[register] for register in registers]), **attributes)
             return
         for held, pointer, inside in _vectors(lowering, op):
-            words = joined(to_words([parts[register] for register in held]))
+            words = to_words([parts[register] for register in held])
+            # LLVM aborts when it folds selects into a vector of one element.
+            stored = joined(words) if len(words) > 1 else words[0]
             with only_if(inside):
                 targets = [in_block(pointer, rank) for rank in range(lowering.cluster)] if shares else [pointer]
                 for target in targets:
-                    llvm.StoreOp(words, target, alignment=bytes_for(len(held), memory_of(op.memory).bits))
+                    llvm.StoreOp(stored, target, alignment=bytes_for(len(held), memory_of(op.memory).bits))
 
 
 def in_block(pointer: ir.Value, rank: Index) -> ir.Value:

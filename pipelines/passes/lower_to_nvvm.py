@@ -21,6 +21,8 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
     cooperation,
     debugging,
     elements,
+    parts,
+    positions,
     regrouping,
     rings,
     tiles,
@@ -49,6 +51,8 @@ def lower_to_nvvm(kernel: Kernel) -> None:
         if launch.dependent:
             _await_predecessor(statements)
         lowering.lower(statements)
+        with before(statements[-1], kernel.function):
+            cooperation.leave_workspace(lowering)
         with after(lowering.shared(0).owner, kernel.function):
             for unit in units:
                 unit.prologue(lowering)

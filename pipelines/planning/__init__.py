@@ -1,4 +1,4 @@
-"""Where buffers go in on-chip memory. These are plain algorithms on sizes and lifetimes, and know nothing of IR.
+"""Where buffers go in on-chip memory, and in which order a loop's steps run. These algorithms know nothing of IR.
 
 This package may import only `core`, so it loads without MLIR.
 """

@@ -12,6 +12,7 @@ from tilewright.runtime.views import V, View, as_unsigned
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPIED = 1, 2
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat16": 4, "bool": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_CODES["float8_e8m0fnu"] = 14
 
 
 def _code(dtype: dtypes.DType) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.core.dtypes import DType, as_dtype
+from tilewright.core.dtypes import DType, as_stored_dtype
 from tilewright.runtime.arrays.array import Array, new_array
 from tilewright.runtime.arrays.interop import as_array
 from tilewright.runtime.arrays.torch_state import under_dynamo
@@ -43,7 +43,7 @@ def empty(shape: int | Sequence[int], dtype: object, like: object = None) -> Any
     else:
         model = as_array(like, "like")
         gpu, library = model.gpu, library if model._library == "other" else model._library
-    element = as_dtype(dtype)
+    element = as_stored_dtype(dtype)
     if gpu is not None and isinstance(dry_run := simulation.get(), DryRun):
         return _stand_in(extents, element, gpu, library, dry_run)
     make = _allocator(element.name, gpu, library)
@@ -65,7 +65,7 @@ def _stand_in(shape: tuple[int, ...], dtype: DType, gpu: int, library: Library, 
 @functools.cache
 def _allocator(dtype_name: str, gpu: int | None, library: Library) -> Allocator:
     """Generated code calls the result, so all choices are made here."""
-    dtype = as_dtype(dtype_name)
+    dtype = as_stored_dtype(dtype_name)
     if library == "numpy":
         return lambda shape, strides: np.empty(shape, dtype.numpy)
     if library == "torch":

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.core.device import Device
-from tilewright.core.dtypes import DType, as_dtype
+from tilewright.core.dtypes import DType, as_stored_dtype
 from tilewright.runtime.arrays.array import Array
 from tilewright.runtime.arrays.dlpack import from_dlpack
 from tilewright.runtime.arrays.stand_in import StandIn
@@ -21,7 +21,7 @@ from tilewright.runtime.devices import DryRun, place_of, simulation, usable_sms
 from tilewright.runtime.strided import dense_strides
 from tilewright.runtime.views import address_of
 
-_dtype_of = functools.cache(as_dtype)
+_dtype_of = functools.cache(as_stored_dtype)
 
 
 def is_tensor(value: object) -> bool:

@@ -13,6 +13,16 @@ class BoundedCache(dict[K, V]):
         super().__init__()
         self._capacity = capacity
         self._load = 0
+        self._sighted: set[int] = set()
+
+    def is_worth_keeping(self, key: K) -> bool:
+        """Whether this key has missed before. Many come only once, and keeping those would cost them page faults."""
+        if (number := hash(key)) in self._sighted:
+            return True
+        if len(self._sighted) > self._capacity:
+            self._sighted.clear()
+        self._sighted.add(number)
+        return False
 
     def put(self, key: K, value: V, weight: int = 1) -> V:
         self._load += weight

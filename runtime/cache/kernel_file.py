@@ -14,7 +14,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.binary import Binary, PlacedBuffer, Report, RingUse, WarpRole
+from tilewright.core.binary import Binary, LoopUse, PlacedBuffer, Report, RingUse, UnitUse, WarpRole
 from tilewright.core.errors import Note, SourceSpan
 from tilewright.core.files import writing
 from tilewright.core.launch import Launch
@@ -75,11 +75,15 @@ def _report(fields: dict[str, Any]) -> Report:
     def located(entry: dict[str, Any]) -> dict[str, Any]:
         return entry | {"span": entry["span"] and SourceSpan(**entry["span"])}
 
+    def units(loop: dict[str, Any]) -> tuple[UnitUse, ...]:
+        return tuple(UnitUse(unit["name"], tuple(map(tuple, unit["spans"]))) for unit in loop["units"])
+
     nested: dict[str, Any] = {
         "remarks": tuple(Note(**located(note)) for note in fields["remarks"]),
         "buffers": tuple(PlacedBuffer(**located(buffer)) for buffer in fields["buffers"]),
         "tmem_regions": tuple(fields["tmem_regions"]),
         "roles": tuple(WarpRole(**role) for role in fields["roles"]),
         "rings": tuple(RingUse(**ring | {"buffers": tuple(ring["buffers"])}) for ring in fields["rings"]),
+        "loops": tuple(LoopUse(**dict[str, Any](located(loop), units=units(loop))) for loop in fields.get("loops", ())),
     }
     return Report(**fields | nested)

@@ -106,9 +106,6 @@ class _Bench:
         """A launch with all its host work done, so that the timing is the GPU's."""
         launches: list[Callable[[], Any]] = [lambda: None]
         placed, context = variant.with_tensors(self._arrays), self._gpu.context_of(self._stream)
-        if any(parameter.kind == "workspace" for parameter in placed.executable._binary.launch.parameters):
-            # Each launch needs a new one.
-            return functools.partial(launch_on_gpu, placed, self._gpu, context, self._stream)
 
         def keep_launch(kernel: object, method: str, *args: Any) -> Any:
             if method == "launch":

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import re
 import threading
 from typing import Any
 
 from tilewright.core.binary import Binary
 from tilewright.core.errors import LaunchError
-from tilewright.core.targets import TARGETS, Target
+from tilewright.core.targets import TARGETS, Target, requested_target
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.cuda.contexts import LAST_DEFAULT_STREAM, Context, context_at, order, retain_primary
 from tilewright.runtime.cuda.driver import call, cu, failure
@@ -15,7 +16,6 @@ from tilewright.runtime.cuda.driver import call, cu, failure
 SUPPORTED = "Tilewright runs on " + ", ".join(
     f"{name} (compute capability {target.capability[0]}.{target.capability[1]})" for name, target in TARGETS.items()
 )
-SUPPORTED += ": the H100, H200, B200 and B300 families"
 
 _current_context, _stream_context = cu.cuCtxGetCurrent, cu.cuStreamGetCtx
 
@@ -31,6 +31,7 @@ class Gpu:
         self.sms = self._attribute("MULTIPROCESSOR_COUNT")
         self.l2_bytes = self._attribute("L2_CACHE_SIZE")
         self._target = next((target for target in TARGETS.values() if target.capability == self.capability), None)
+        self._requested = requested_target()
         self._loading = threading.Lock()
 
     def _attribute(self, name: str) -> int:
@@ -49,7 +50,9 @@ class Gpu:
     def target(self) -> Target:
         if self._target is None:
             raise LaunchError(self.unsupported)
-        return self._target
+        if self._requested and not self._target.can_stand_in_for(self._requested):
+            raise LaunchError(f"TILEWRIGHT_TARGET is {self._requested}, whose code an {self.name} cannot run")
+        return self._requested or self._target
 
     @functools.cached_property
     def primary(self) -> Context:
@@ -102,11 +105,18 @@ class Gpu:
             )
         with self._loading, context.active():
             if binary.cubin not in context.loaded:
-                function = call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, binary.cubin), launch.name.encode())
+                module = call(cu.cuModuleLoadData, self._image_of(binary))
+                function = call(cu.cuModuleGetFunction, module, launch.name.encode())
                 limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call(cu.cuFuncSetAttribute, function, limit, launch.shared_bytes)
                 context.loaded[binary.cubin] = function, self._resident_programs(function, binary, context.sms)
         return context.loaded[binary.cubin]
+
+    def _image_of(self, binary: Binary) -> bytes:
+        """The driver assembles another target's PTX for this GPU."""
+        if self.target is self._target:
+            return binary.cubin
+        return re.sub(r"(?m)^\.target \w+", f".target {self._target}", binary.ptx).encode() + b"\0"
 
     def _resident_programs(self, function: Any, binary: Binary, sms: int) -> int:
         launch = binary.launch

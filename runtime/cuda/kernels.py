@@ -6,6 +6,7 @@ other parameters, each tensor map's geometry, and the grid. They can be kept for
 """
 
 import array
+import contextlib
 import ctypes
 import functools
 import struct
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.core.binary import Binary
-from tilewright.core.launch import WORKSPACE_BYTES, Parameter
+from tilewright.core.launch import Parameter
 from tilewright.runtime.cache.bounded import BoundedCache
 from tilewright.runtime.cuda import tensor_maps
 from tilewright.runtime.cuda.contexts import Context
@@ -23,6 +24,7 @@ from tilewright.runtime.cuda.driver import call, cu, entry_point, failure
 from tilewright.runtime.cuda.gpu import Gpu, launch_config
 from tilewright.runtime.cuda.memory import Memory
 from tilewright.runtime.cuda.tensor_maps import MAP_BYTES
+from tilewright.runtime.cuda.workspaces import workspace_on
 
 # A CUlaunchConfig has the grid, the block and the shared memory. The stream follows, and then the attributes.
 _CONFIG_FORMAT = "3I3II4x"
@@ -94,11 +96,10 @@ class GpuKernel:
                 call(cu.cuMemcpyHtoDAsync, memory.address, source, _WORD_BYTES * length, stream)
         return *[memory.address + _WORD_BYTES * start for start in starts], memory
 
-    def new_workspace(self, stream: int) -> tuple[int, Memory]:
-        """Its address, and its memory. In a graph, each replay clears it again."""
-        memory = Memory(self.gpu, WORKSPACE_BYTES, stream)
-        with self.context.active():
-            call(cu.cuMemsetD8Async, memory.address, 0, WORKSPACE_BYTES, stream)
+    def workspace(self, stream: int, programs: int, is_current: bool) -> tuple[int, Memory]:
+        """Its address, and its memory, which must be held until after the launch."""
+        with contextlib.nullcontext() if is_current else self.context.active():
+            memory = workspace_on(self.gpu, self.context, stream, programs * self.description.scratch_bytes)
         return memory.address, memory
 
     def launch(self, numbers: tuple[Any, ...], is_current: bool) -> None:
@@ -118,8 +119,10 @@ class GpuKernel:
             else:
                 frame.pack(*numbers)
                 for tensor_map in frame.maps:
-                    tensor_map.encode()
-                _encoded.put(key, frame.contents.tobytes())
+                    if (status := tensor_map.encode()) or tensor_map.is_mislabelled:
+                        tensor_map.mend(status)
+                if _encoded.is_worth_keeping(key):
+                    _encoded.put(key, frame.contents.tobytes())
             if status := frame.launch():
                 raise failure(f"launching {self.description.name}", cu.CUresult(status))
         finally:

@@ -20,6 +20,7 @@ class Memory:
 
     def __init__(self, gpu: Gpu, size: int, stream: int) -> None:
         _collect()
+        self.size = size
         context = gpu.context_of(stream)
         with context.active():
             self.captured = is_capturing(stream)

@@ -109,15 +109,18 @@ def numbers_format(recipe: MapRecipe) -> str:
 
 
 class Encoder:
-    """Has the driver write a map at `place`, from the address and the `map_numbers` that it then finds."""
+    """`encode()` has the driver write a map at `place`, from the address and the `map_numbers` that it then finds.
+
+    It needs a current context, and gives a status.
+    """
 
     def __init__(self, recipe: MapRecipe, dtype: DType, place: int, address_at: int, numbers_at: int) -> None:
         box = box_of(recipe)
         rank, extents_at = len(box), numbers_at + 8
-        self._is_mislabelled = ctypes.c_int.from_address(numbers_at + 4)
+        self.is_mislabelled = ctypes.c_int.from_address(numbers_at + 4)
         self._second_word = ctypes.c_uint64.from_address(place + 8)
         # The bindings' wrapper does not give it the aligned memory that it asks for.
-        self._encode = functools.partial(
+        self.encode = functools.partial(
             entry_point("cuTensorMapEncodeTiled", ctypes.PYFUNCTYPE),
             ctypes.c_void_p(place),
             type_code(dtype),
@@ -134,12 +137,11 @@ class Encoder:
         )
         self._recipe = recipe
 
-    def encode(self) -> None:
-        """A context must be current."""
-        if status := self._encode():
+    def mend(self, status: int) -> None:
+        """For a map that failed or is mislabelled."""
+        if status:
             raise failure(f"encoding a tensor map for {self._recipe}", cu.CUresult(status))
-        if self._is_mislabelled:
-            self._second_word.value &= ~(1 << 21)
+        self._second_word.value &= ~(1 << 21)
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from tilewright.core.files import writing
 from tilewright.core.launch import (
     BOUND_UNIT,
     LONGEST_NARROW_AXIS,
+    MOST_SHARING_PROGRAMS,
     WORKSPACE_BYTES,
     Argument,
     HostExpression,
@@ -170,6 +171,8 @@ class _Exported:
             "DEPENDENT": launch.dependent,
             "COOPERATIVE": launch.cooperative,
             "WORKSPACE_BYTES": WORKSPACE_BYTES,
+            "PROGRAM_SCRATCH_BYTES": launch.scratch_bytes,
+            "MOST_SHARING_PROGRAMS": MOST_SHARING_PROGRAMS,
             "ARGUMENT_COUNT": len(launch.arguments),
             "PARAMETER_COUNT": len(launch.parameters),
             "MAP_COUNT": sum(parameter.kind == "map" for parameter in launch.parameters),

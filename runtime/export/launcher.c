@@ -427,7 +427,7 @@ static int enqueue(const loaded *kernel, const value *values, const int64_t *pro
             break;
         case WORKSPACE:
             /* It takes the place after the last argument's table. */
-            TRY(cuMemAllocAsync(&tables[ARGUMENT_COUNT], WORKSPACE_BYTES, stream));
+            TRY(cuMemAllocAsync(&tables[ARGUMENT_COUNT], WORKSPACE_BYTES + programs[0] * PROGRAM_SCRATCH_BYTES, stream));
             TRY(cuMemsetD8Async(tables[ARGUMENT_COUNT], 0, WORKSPACE_BYTES, stream));
             pointers[index] = &tables[ARGUMENT_COUNT];
             break;
@@ -448,8 +448,10 @@ static int launch_in(CUcontext context, CUstream stream, const value *values, co
     const loaded *kernel;
     TRY(find_loaded(context, &kernel));
     int64_t chosen[3] = {least(work, PERSISTENT ? kernel->resident : INT32_MAX / CLUSTER), 1, 1};
-    if (grid && COOPERATIVE) chosen[0] = least(grid[0], kernel->resident);
-    const int64_t *programs = grid && !COOPERATIVE ? grid : chosen;
+    const bool is_limited = COOPERATIVE || PROGRAM_SCRATCH_BYTES;
+    if (grid && is_limited) chosen[0] = least(grid[0], kernel->resident);
+    if (PROGRAM_SCRATCH_BYTES) chosen[0] = least(chosen[0], MOST_SHARING_PROGRAMS);
+    const int64_t *programs = grid && !is_limited ? grid : chosen;
     if (programs[0] <= 0 || !programs[1] || !programs[2]) return 0;
     CUdeviceptr tables[ARGUMENT_COUNT + 1] = {0};
     int status = enqueue(kernel, values, programs, tables, stream);

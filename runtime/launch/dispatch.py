@@ -60,7 +60,8 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         if is_jit_tracing():
             return function(*args, **kwargs)
         if found := _known_plan(site, context, call, callee):
-            _recent.put(key, found, call.weight)
+            if _recent.is_worth_keeping(key):
+                _recent.put(key, found, call.weight)
         else:
             first = FirstCall(function, args, kwargs, callee, site, context, call)
             if found is False or not (found := first.trace()):

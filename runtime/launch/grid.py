@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.core.binary import Binary
-from tilewright.core.launch import HostExpression
+from tilewright.core.launch import MOST_SHARING_PROGRAMS, HostExpression
 from tilewright.runtime.launch.arguments import length_of
 from tilewright.runtime.symbolic.symbols import apply, as_integer, extreme
 
@@ -44,12 +44,13 @@ def programs(binary: Binary, values: Sequence[Any], given: Grid | None, resident
     """The grid in programs, on a device that holds `resident` of them at once. An extent of 0 means no launch."""
     launch = binary.launch
     most = _MOST_BLOCKS[0] // launch.cluster
+    resident = min(resident, MOST_SHARING_PROGRAMS) if launch.scratch_bytes else resident
     if given is not None:
         if launch.grid != "manual" and (given[0] == 0 or given[1:] != (1, 1)):
             raise ValueError(f"{launch.name} walks tw.tiles, so its grid is one positive number, or is left out")
         if given[0] > most:
             raise ValueError(f"with clusters of {launch.cluster}, a grid has at most {most} programs along axis 0")
-        return (extreme(min, given[0], resident), 1, 1) if launch.cooperative else given
+        return (extreme(min, given[0], resident), 1, 1) if launch.cooperative or launch.scratch_bytes else given
     if launch.grid == "manual":
         if needs_grid(binary):
             raise TypeError(f"{launch.name} has no tw.tiles loop, so it needs a grid: call {launch.name}[grid](...)")

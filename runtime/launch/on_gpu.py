@@ -50,7 +50,7 @@ def launch_on_gpu(
     addresses, sizes = [], []
     for parameter in parameters:
         if parameter.kind == "workspace":
-            workspace = perform(kernel, "new_workspace", stream)
+            workspace = perform(kernel, "workspace", stream, grid[0], is_current)
             addresses.append(item(workspace, 0))
             continue
         argument = call.arguments[parameter.argument]

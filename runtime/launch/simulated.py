@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.core.errors import LaunchError
-from tilewright.core.launch import COUNTER_BYTES, WORKSPACE_BYTES, Argument, MapRecipe
+from tilewright.core.launch import WORKSPACE_BYTES, Argument, MapRecipe
 from tilewright.runtime.arrays.array import Array, new_array
 from tilewright.runtime.cuda.tensor_maps import SCRATCH_BYTES, map_geometry, steps_of
 from tilewright.runtime.devices import Simulation
@@ -51,10 +51,11 @@ def _run(call: Call, simulation: Simulation) -> None:
         return
     reachable: list[NDArray[Any]] = []
     args: list[object] = []
+    workspace = np.zeros((WORKSPACE_BYTES + x * launch.scratch_bytes) // 8, np.int64)
     names = ["the workspace" if p.kind == "workspace" else launch.arguments[p.argument].name for p in launch.parameters]
     for parameter in launch.parameters:
         if parameter.kind == "workspace":
-            args.append(np.zeros(WORKSPACE_BYTES // COUNTER_BYTES, np.int64))
+            args.append(workspace)
             continue
         argument = launch.arguments[parameter.argument]
         value: Any = call.values[parameter.argument]
@@ -91,6 +92,8 @@ def _run(call: Call, simulation: Simulation) -> None:
         reachable=reachable,
         names=names,
     )
+    if workspace[: WORKSPACE_BYTES // 8].any():
+        raise LaunchError(f"{launch.name} does not leave its workspace's counters at zero, as the next kernel needs")
 
 
 def _exposed(array: Array, argument: Argument) -> NDArray[Any]:

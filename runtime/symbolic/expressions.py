@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-import enum
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -17,23 +17,21 @@ class Untraceable(Exception):
     """Host code did something that generated code could not repeat. The message says what."""
 
 
-class Inputs(enum.IntFlag):
-    """What a value is computed from."""
+class Inputs:
+    """What a value is computed from, as bits. An `IntFlag` would slow every trace."""
 
-    NOTHING = 0
-    SIZES = enum.auto()
-    ADDRESSES = enum.auto()
+    NOTHING, SIZES, ADDRESSES = 0, 1, 2
     # Known only while the call is carried out, as the stream or a new tensor is.
-    EFFECTS = enum.auto()
+    EFFECTS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Node:
     """`template` has a `{}` for each operand, in the order in which Python evaluates them. A constant has none."""
 
     template: str | None
     operands: tuple["Node", ...] = ()
-    inputs: Inputs = Inputs.NOTHING
+    inputs: int = Inputs.NOTHING
     constant: Any = None
     depth: int = 0
 
@@ -41,18 +39,28 @@ class Node:
 _nodes: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 
 
-def expression(template: str, *operands: Node, inputs: Inputs = Inputs.NOTHING) -> Node:
+def expression(template: str, *operands: Node, inputs: int = Inputs.NOTHING) -> Node:
     if known := _nodes.get(key := (template, operands, inputs)):
         return known
+    depth = 1
     for operand in operands:
         inputs |= operand.inputs
-    depth = 1 + max((operand.depth for operand in operands), default=0)
+        depth = max(depth, operand.depth + 1)
     if depth > _DEEPEST:
         raise Untraceable(f"one number takes more than {_DEEPEST} steps to compute")
     return _nodes.setdefault(key, Node(template, operands, inputs, depth=depth))
 
 
 def constant(value: object) -> Node:
+    return _literal(value) if type(value) in _LITERALS else _object(value)
+
+
+@functools.lru_cache(1024, typed=True)
+def _literal(value: object) -> Node:
+    return _object(value)
+
+
+def _object(value: object) -> Node:
     key: Hashable = id(value)
     if type(value).__eq__ is not object.__eq__:
         with contextlib.suppress(TypeError):

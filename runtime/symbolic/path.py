@@ -40,6 +40,7 @@ class Path:
         self.conditions: dict[Node, None] = {}
         self.ranges: dict[Node, Range] = {}
         self._equals: dict[Node, Node] = {}
+        self._outcomes: dict[tuple[str, Node, Node], bool] = {}
         self._tree = tree
         # Each effect, with the node that stands for its result.
         self._effects: list[tuple[Node, Node]] = []
@@ -50,17 +51,16 @@ class Path:
     def operation(self, sign: str, left: Node, right: Node) -> Node:
         """`left sign right`, or a constant if the ranges settle it."""
         left, right = self.canonical(left), self.canonical(right)
-        node = _binary(sign, left, right)
         first, second = self.range_of(left), self.range_of(right)
         if first is None or second is None:
-            return node
+            return _binary(sign, left, right)
+        if sign in _OPPOSITES:
+            outcome = _compared(sign, first, second) if left is not right else sign in ("==", "<=", ">=")
+            outcome = self._outcomes.get((sign, left, right)) if outcome is None else outcome
+            return _binary(sign, left, right) if outcome is None else constant(outcome)
         if simpler := self._simplified(sign, left, right):
             return simpler
-        if sign in _OPPOSITES:
-            if node in self.conditions or _binary(_OPPOSITES[sign], left, right) in self.conditions:
-                return constant(node in self.conditions)
-            outcome = _compared(sign, first, second) if left is not right else sign in ("==", "<=", ">=")
-            return node if outcome is None else constant(outcome)
+        node = _binary(sign, left, right)
         if sign == "%" and second.low > 0:
             self._narrow(node, 0, second.high - 1)
         elif sign in _MONOTONIC and (sign != "//" or second.low > 0):
@@ -109,6 +109,7 @@ class Path:
             return
         (left, right), sign = condition.operands, sign if outcome else _OPPOSITES[sign]
         self.conditions[_binary(sign, left, right)] = None
+        self._outcomes |= {(sign, left, right): True, (_OPPOSITES[sign], left, right): False}
         self._learn(left, sign, self.range_of(right))
         if sign == "==" and right.template and left.inputs == right.inputs == Inputs.SIZES:
             self._learn(right, sign, self.range_of(left))
@@ -186,8 +187,8 @@ def _sign_of(node: Node) -> str:
 def _compared(sign: str, first: Range, second: Range) -> bool | None:
     """The outcome of a comparison, if it is the same for all values in the ranges."""
     if sign in _ORDERS:
-        outcomes = set(itertools.starmap(_ORDERS[sign], itertools.product(first, second)))
-        return outcomes.pop() if len(outcomes) == 1 else None
+        outcome = _ORDERS[sign](first.low, second.high)
+        return outcome if outcome == _ORDERS[sign](first.high, second.low) else None
     if first.high < second.low or second.high < first.low:
         return sign == "!="
     return sign == "==" if first.low == first.high == second.low == second.high else None

@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from tilewright.runtime.symbolic.expressions import Inputs, Node, call, constant, expression, tuple_of
+from tilewright.runtime.symbolic.expressions import Node, call, constant, expression, tuple_of
 from tilewright.runtime.symbolic.path import Path, Range
 
 P = ParamSpec("P")
@@ -102,13 +102,14 @@ class Symbol:
 def _operation(sign: str, compute: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     path = (left if type(left) is Symbol else right).path
     left, right = _settled(left), _settled(right)
-    if not isinstance(left, _NUMBERS) or not isinstance(right, _NUMBERS):
+    first, second = _value_of(left), _value_of(right)
+    if not isinstance(first, _NUMBERS) or not isinstance(second, _NUMBERS):
         # A number equals no other kind of object, such as None. Anything else, such as `n * [0]`, needs its value.
         is_unlike = sign in ("==", "!=") and any(isinstance(each, str | tuple | None) for each in (left, right))
         return sign == "!=" if is_unlike else compute(pinned(left), pinned(right))
     if sign in ("/", "//", "%"):
         bool(right)  # generated code may leave the division out, and must not lose its error
-    value = compute(_value_of(left), _value_of(right))
+    value = compute(first, second)
     if not is_symbol(left) and not is_symbol(right):
         return value
     if type(value) is int:
@@ -116,7 +117,8 @@ def _operation(sign: str, compute: Callable[[Any, Any], Any], left: Any, right: 
             left, right = right, left
         if type(right) is int and type(_value_of(left)) is int and _NEUTRAL.get(sign) == right:
             return left
-    return _settled(Symbol(path, path.operation(sign, node_of(left), node_of(right)), value))
+    nodes = [each.node if type(each) is Symbol else constant(each) for each in (left, right)]
+    return _settled(Symbol(path, path.operation(sign, *nodes), value))
 
 
 def is_symbol(value: object) -> bool:
@@ -182,8 +184,8 @@ def symbol(path: Path, node: Node, value: Any, known: Range | None = None) -> An
 def _changed(value: Any, change: Callable[[Symbol], Any]) -> Any:
     """`value` with each symbol in it changed. Whatever holds none stays the same object."""
     kind = type(value)
-    if kind is Symbol:
-        return change(value)
+    if kind is Symbol or kind is int:
+        return value if kind is int else change(value)
     if hasattr(kind, "_recipe"):
         make, *parts = value._recipe()
         return value if (new := _changed(parts, change)) is parts else make(*new)
@@ -237,7 +239,7 @@ def node_of(value: Any) -> Node:
     kind = type(value)
     if kind is Symbol:
         return value.path.canonical(value.node)  # type: ignore[no-any-return]
-    if _path_in(value) is None:
+    if kind is int or _path_in(value) is None:
         return constant(value)
     if hasattr(kind, "_recipe"):
         make, *parts = map(node_of, value._recipe())
@@ -325,6 +327,6 @@ def as_integer(value: Any) -> Any:
     return value if type(value) is Symbol and type(value.value) is int else operator.index(value)
 
 
-def parameter(path: Path, name: str, inputs: Inputs, value: Any) -> Any:
+def parameter(path: Path, name: str, inputs: int, value: Any) -> Any:
     """A parameter of the generated functions."""
     return Symbol(path, expression(name, inputs=inputs), value)

@@ -17,7 +17,9 @@ def converted(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
             values = values.astype(np.float32)
         if source.is_float and dtype.kind in ("int", "uint"):
             return _saturated(values, dtype)
-        if dtype.is_float and dtype.bits < 32:
+        if dtype.name == "float8_e8m0fnu":
+            values = np.clip(np.abs(values.astype(np.float32)), 2.0**-127, 2.0**127)
+        elif dtype.is_float and dtype.bits < 32:
             values = _rounded_to_odd(values)
         if dtype.is_float and dtype.bits == 8:
             import ml_dtypes

@@ -109,6 +109,13 @@ def leave(instruction: Instruction) -> Step:
     return step
 
 
+@decodes("pmevent")
+def count_event(instruction: Instruction) -> Step:
+    """Only a profiler sees it."""
+    instruction.take("mask")
+    return lambda threads: None
+
+
 @decodes("nanosleep")
 def sleep(instruction: Instruction) -> Step:
     instruction.take_type(("u32",))

@@ -184,3 +184,34 @@ func.func @shift_past_the_warp() {
   %0 = "tw.shift_lanes"(%tile) {distance = 32} : (tensor<128xf32, "lanes 32:0*1, warps 4:0*32">) -> tensor<128xf32, "lanes 32:0*1, warps 4:0*32">
   return
 }
+
+// -----
+!matrix = !tw.global<tensor<?x?xf16>>
+!buffer = !tw.shared<tensor<64x64xf16>, {swizzle = 128}>
+func.func @tma_load_into_the_middle_of_a_swizzle(%memory: !matrix, %ring: !tw.ring, %at: i32) {
+  %all = "tw.alloc"(%ring) : (!tw.ring) -> !buffer
+  %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+  %one = "tw.stage"(%all, %slot) : (!buffer, !tw.slot) -> !buffer
+  // expected-error @below {{tw.tma_load: a corner must leave the tile inside a swizzled matrix, and begin a panel and a multiple of 8 rows}}
+  "tw.tma_load"(%memory, %one, %at, %at) {shape = array<i64: 16, 64>, corner = array<i64: 4, 0>} : (!matrix, !buffer, i32, i32) -> ()
+  return
+}
+
+// -----
+!matrix = !tw.global<tensor<?x?xf16>>
+!buffer = !tw.shared<tensor<64x64xf16>, {swizzle = 128}>
+func.func @tma_store_that_splits_a_panel(%memory: !matrix, %buffer: !buffer, %at: i32) {
+  // expected-error @below {{tw.tma_store: `across` needs `band`, and must share the buffer's panels out evenly}}
+  "tw.tma_store"(%memory, %buffer, %at, %at) {band = 16, across = 2} : (!matrix, !buffer, i32, i32) -> ()
+  return
+}
+
+// -----
+!a = tensor<64x16xf16>
+!b = tensor<16x8xf16>
+!acc = tensor<64x8xf32>
+func.func @mma_sync_without_warps(%a: !a, %b: !b, %acc: !acc) {
+  // expected-error @below {{tw.mma_sync: the result must have the accumulator's type, and `across` must be positive}}
+  %0 = "tw.mma_sync"(%a, %b, %acc) {across = 0} : (!a, !b, !acc) -> !acc
+  return
+}

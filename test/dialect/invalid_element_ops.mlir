@@ -54,7 +54,7 @@ func.func @added_bytes(%x: !tw.global<tensor<?xi8>>) {
 
 // -----
 func.func @counter_of_the_waits() {
-  // expected-error @below {{tw.next_tile: the counter must be from 1 to 31}}
+  // expected-error @below {{tw.next_tile: the counter must be from 1 to 30}}
   %0 = "tw.next_tile"() {counter = 0} : () -> i32
   return
 }

@@ -133,3 +133,17 @@ func.func @transient_drops_an_axis(%t: !tw.global<tensor<?x?xf32>>, %c: i1) {
   %0 = "tw.transient"(%t, %c) : (!tw.global<tensor<?x?xf32>>, i1) -> !tw.global<tensor<?xf32>>
   return
 }
+
+// -----
+func.func @uneven_along_no_axis(%number: i32, %extent0: i32) {
+  // expected-error @below {{tw.tile_offsets: `uneven` must be one of the axes}}
+  %0 = "tw.tile_offsets"(%number, %extent0) {tile = array<i64: 8>, uneven = 1} : (i32, i32) -> i32
+  return
+}
+
+// -----
+func.func @parts_in_half_precision(%n: i32, %part: tensor<64xf16>) {
+  // expected-error @below {{tw.join_parts: the numbers must be i32, and each part must have 32-bit elements and a sum of its own type}}
+  %0:2 = "tw.join_parts"(%n, %n, %n, %n, %part) : (i32, i32, i32, i32, tensor<64xf16>) -> (i1, tensor<64xf16>)
+  return
+}

@@ -56,7 +56,10 @@ class _KernelWriter(TileWriter):
         return Case("\n".join([header, *self.lines, ""]), self.arguments, self.aliases, self._options(), self.grid)
 
     def _iteration(self):
-        if self.is_large or (self.chance(0.43) and not self.spreads):
+        if not self.is_large and self.may_be_product(self.block_shape) and self.chance(0.2):
+            self.fuel -= 1
+            self._store(self._chained())
+        elif self.is_large or (self.chance(0.5) and not self.spreads):
             self.fuel -= 1
             self._accumulated(self.block_shape, self.total_type(), along=self.origin)
             self._store(self._epilogue(self.values[-1]))
@@ -86,6 +89,8 @@ class _KernelWriter(TileWriter):
             "dependent": (False, True),
             "pingpong": (True,),
             "dynamic": (False, True),
+            "stream_k": (True,),
+            "turns": (False, True),
         }
         choices |= {"warps": (8, 12, 16), "stages": (1, 2)} if self.is_large else {}
         options = {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
@@ -182,6 +187,34 @@ class _KernelWriter(TileWriter):
             totals[0] = self.define(f"{totals[0]} - {totals[1]}", shape, total)
         self.values.append(totals[0])
         return self.cast(totals[0], dtype)
+
+    def _chained(self):
+        """A loop in which one dot's result, masked and reduced, becomes another's operand, beside carried state."""
+        (rows, width), kind, (m, _) = self.block_shape, self.pick("float16", "bfloat16"), self.origin
+        keys, depth = self.pick(16, 32, 64, 64), self.pick(16, 32, 64)
+        acc = self.define(f"tw.full({(rows, width)}, 0, tw.float32)", (rows, width), "float32")
+        top = self.define(f"tw.full({(rows, 1)}, -9, tw.float32)", (rows, 1), "float32")
+        state = self.define(f"tw.full({(depth, width)}, 1, tw.float32)", (depth, width), "float32")
+        held = self.load((rows, depth), kind, (m, None)) if self.chance(0.7) else None
+        with self._loop() as n:
+            left, right = held or self.load((rows, depth), kind, (m, n)), self.load((keys, depth), kind, (n, None))
+            scores = self.define(f"tw.dot({left}, {right}.T)", (rows, keys), "float32")
+            if self.chance(0.5):
+                is_seen = f"{n} + tw.arange({keys}) {self.pick('<', '<=', '>')} {m} + tw.arange({rows})[:, None] + 64"
+                self.write(f"{scores} = tw.where({is_seen}, {scores}, -2.0)")
+            if self.chance(0.6):
+                self.write(f"{top} = tw.maximum({top}, tw.max({scores}, 1, keepdims=True))")
+                self.write(f"{acc} = tw.minimum({acc}, {top})")
+            weights, values = self.cast(self.clipped(scores), kind), self.load((keys, width), kind, (n, None))
+            self.write(f"{acc} = tw.dot({weights}, {values}, {acc})")
+            if self.chance(0.3):
+                self.write(f"{acc} += tw.dot({left}, {self.cast(self.clipped(state), kind)})")
+                self.write(f"{state} = tw.dot({right}.T, {values}, {state})")
+            if self.chance(0.2):
+                other = self.define(f"tw.dot({weights}.T, {left})", (keys, depth), "float32")
+                self.write(f"{self.tensor((n.most + keys, depth), 'float32')}.atomic_add(({n}, 0), {other})")
+            self._sometimes_a_statement()
+        return self.define(f"{acc} + {top}", acc.shape, "float32")
 
     def _unpadded(self, shape, dtype):
         """A product of loads that leave their last rows undefined, and a mask for what those give."""

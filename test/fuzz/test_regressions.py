@@ -185,3 +185,39 @@ def test_a_load_that_starts_early_spares_the_registers_of_a_running_product(devi
     x, w, out = digits(96, 103, dtype=np.int8).T, digits(16, 99, dtype=np.int8)[:, :96], np.zeros((100, 16), np.int32)
     cropped[1](x, w, out)
     assert (out == product(x[:100], w)).all()
+
+
+def test_ping_pong_does_not_repeat_a_loop_over_groups_before_its_own(device):
+    @tw.jit(pingpong=True)
+    def count_and_multiply(counts, a, b, out):
+        for group, _ in tw.tiles(lambda group: (a.shape[0],), (64,), groups=2):
+            counts[group].atomic_add((0,), tw.ones((4,), tw.float32))
+        for m, n in tw.tiles(out.shape, (64, 64)):
+            acc = tw.zeros((64, 64), tw.float32)
+            for k in range(0, a.shape[1], 64):
+                acc += a.load((m, k), (64, 64)) @ b.load((n, k), (64, 64)).T
+            out.store((m, n), acc)
+
+    a, b = digits(128, 128), digits(64, 128)
+    counts, out = np.zeros((2, 3), np.float32), np.zeros((128, 64), np.float32)
+    count_and_multiply(counts, a, b, out)
+    assert (counts == 2).all()
+    np.testing.assert_array_equal(out, product(a, b))
+
+
+def test_gathered_rows_that_are_selected_reach_shared_memory_a_word_at_a_time():
+    @tw.jit(warps=2)
+    def gathered(x, w, out):
+        for m, n in tw.tiles(out.shape, (72, 4)):
+            acc = tw.zeros((72, 4), tw.float32)
+            for k in range(0, w.shape[0], 32):
+                rows = (tw.arange(72) + m) % 5
+                rows = tw.concatenate((rows, rows), 0)
+                rows = tw.minimum(tw.abs(rows), rows)[0:72] + tw.arange(72) % 9
+                acc = tw.dot(x[:, m % 5 :: 2].gather(rows, (k,), (72, 32)), w.load((k, n), (32, 4)), acc)
+            out.store((m, n), acc)
+
+    x, w, out = digits(13, 64, dtype=np.float32), digits(32, 4, dtype=np.float32), np.zeros((72, 4), np.float32)
+    with tw.simulate("sm_80"):
+        gathered(x, w, out)
+    np.testing.assert_array_equal(out, x[np.arange(72) % 5 + np.arange(72) % 9, ::2] @ w)

@@ -288,6 +288,9 @@ class TileWriter(Program):
             return f"{used}.T" if used.shape != shape or (shape == shape[::-1] and self.chance(0.5)) else used
         if shape[0] % 8 == 0 and self.chance(0.08):
             return f"tw.reshape({self.load((shape[0] // 8, 8, shape[1]), dtype, (None, *along))}, {shape})"
+        if shape[axis := self.pick(0, 0, 1)] % 16 == 0 and self.chance(0.08):
+            half = tuple(size // 2 if at == axis else size for at, size in enumerate(shape))
+            return f"tw.concatenate([{self.load(half, dtype, along)}, {self.load(half, dtype)}], {axis})"
         if self.chance(0.35):
             return self.small(shape, dtype)
         return (self._gather if self.chance(0.15) else self.load)(shape, dtype, along)

@@ -158,7 +158,7 @@ SHARED = ramp(16)
         (lambda: add(ramp(8), ramp(8), ramp(8), ramp(8)), TypeError, "BLOCK is a tw.constexpr"),
         (lambda: add(tw.spec(tw.float32, 1), ramp(8), ramp(8)), TypeError, "x is a tw.spec"),
         (lambda: add.options(num_warps=4), TypeError, "unknown option num_warps"),
-        (lambda: add.compile(ramp(8), ramp(8), ramp(8), target="sm_80"), ValueError, "sm_90a"),
+        (lambda: add.compile(ramp(8), ramp(8), ramp(8), target="sm_75"), ValueError, "sm_90a"),
         (lambda: add[2, 2](ramp(8), ramp(8), ramp(8)), ValueError, "walks tw.tiles"),
         (lambda: number_programs(np.zeros(8, np.int32)), TypeError, "needs a grid"),
         (lambda: number_programs[-1], ValueError, "grid"),

@@ -29,7 +29,8 @@ def compare(device):
 NORMS = {
     "rms": (kernels.rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), (3, 50, 100), (100,)),
     "layer": (kernels.layer_norm, lambda x, w, b: F.layer_norm(x, w.shape, w, b), (70, 300), (300,), (300,)),
-    "wide layer": (kernels.layer_norm, lambda x, w: F.layer_norm(x, w.shape, w), (2, 9000), (9000,)),
+    "wide layer": (kernels.layer_norm, lambda x, w: F.layer_norm(x, w.shape, w), (2, 17000), (17000,)),
+    "layer in chunks": (kernels.layer_norm, lambda x, w: F.layer_norm(x, w.shape, w), (2, 9000), (9000,)),
     "l2": (kernels.l2_norm, lambda x: F.normalize(x, dim=-1), (5, 33)),
     "group": (
         lambda x, *p: kernels.group_norm(x, 3, *p),
@@ -84,9 +85,11 @@ def test_a_quantized_product_passes_its_gradient_to_x(compare, device):
     compare(lambda x: kernels.quantized_matmul(x, q), lambda x: x @ weights.T, (2, 5, 64))
 
 
-def test_linear_cross_entropy(compare, monkeypatch):
+@pytest.mark.parametrize("largest_slab", [0, 1 << 29], ids=["in the backward pass", "in the forward pass"])
+def test_linear_cross_entropy(compare, monkeypatch, largest_slab):
     labels = torch.tensor([[0, 599, -100, 256, 17], [511, 3, 3, -100, 512]])
     monkeypatch.setattr("tilewright.kernels.gemm.cross_entropy._SLAB_ELEMENTS", 5120)
+    monkeypatch.setattr("tilewright.kernels.gemm.cross_entropy._LARGEST_ROW_SLAB", largest_slab)
 
     def ours(x, w):
         return kernels.linear_cross_entropy(x, w, labels.to(x.device))
@@ -95,6 +98,16 @@ def test_linear_cross_entropy(compare, monkeypatch):
         return F.cross_entropy((x @ w.T).flatten(0, 1), labels.to(x.device).flatten())
 
     compare(ours, theirs, (2, 5, 16), (600, 16), dtype=torch.float16, tolerance=2**-8)
+
+
+def test_cross_entropy_in_several_slabs_has_the_same_gradients_twice(device):
+    generator, where = torch.Generator().manual_seed(0), "cpu" if device.simulated else "cuda"
+    inputs = [torch.randn(rows, 16, generator=generator).to(where).requires_grad_() for rows in (70, 100)]
+    labels = torch.randint(100, (70,), generator=generator).to(where)
+    expected = torch.autograd.grad(3 * F.cross_entropy(inputs[0].double() @ inputs[1].double().T, labels), inputs)
+    loss = 3 * kernels.linear_cross_entropy(*inputs, labels)
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(loss, inputs, retain_graph=True), expected)
 
 
 def test_a_compiled_training_step():

@@ -257,6 +257,7 @@ def create_object(out, pointer, destroy):
 
 def capture_info(stream, status, number, graph, dependencies, edges, count):
     put(status, stream in captures, c_int)
+    put(number, captures.get(stream, 0))
     put(graph, captures.get(stream, 0))
     put(count, 0)
 
@@ -297,6 +298,7 @@ ENTRY_POINTS = {
     "cuGreenCtxDestroy": destroy_context,
     "cuCtxFromGreenCtx": lambda out, green: put(out, green),
     "cuGreenCtxStreamCreate": lambda out, green: create_handle(out, contexts[green]),
+    "cuStreamGetId": lambda stream, out: (setup_call(stream), put(out, stream or 1)),
     "cuStreamGetCtx": lambda stream, out: put(out, context_of(stream).handle),
     "cuCtxPopCurrent": lambda out: put(out, thread.contexts.pop()),
     "cuCtxGetCurrent": lambda out: put(out, thread.contexts[-1] if thread.contexts else 0),

@@ -18,6 +18,7 @@ from tilewright.explain.tables import (
     buffer_table,
     buffers_text,
     counted,
+    loop_tables,
     place_text,
     ring_table,
     role_table,
@@ -106,7 +107,7 @@ def page(binary: Binary, ir_at: IrAtStage) -> str:
     if binary.report.roles:
         body += [_tag("h2", "Warp roles, and the rings between them"), _roles(binary), _table(role_table(binary))]
     remarks = Table("Decisions", ("source", "decision"), [(place_text(n.span), n.text) for n in binary.report.remarks])
-    for table in (ring_table(binary), argument_table(binary), remarks, term_table(binary)):
+    for table in (ring_table(binary), *loop_tables(binary), argument_table(binary), remarks, term_table(binary)):
         if table.rows:
             body += [_tag("h2", table.title), _table(table)]
     body.append(_tag("h2", "Source and IR", _tag("small", " click a line to see what it became")))

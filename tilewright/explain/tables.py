@@ -6,14 +6,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tilewright.core.binary import Binary, RingUse, WarpRole
+from tilewright.core.binary import Binary, RingUse, UnitUse, WarpRole
 from tilewright.core.errors import SourceSpan
 from tilewright.core.launch import Argument
 from tilewright.core.targets import TARGETS, WARP_SIZE, WARPGROUP_WARPS
 from tilewright.explain.memory import Footprint, additions, footprints_of, total_of
 from tilewright.explain.terms import terms_in
 
-_TIMELINE_WIDTH = 20
+_TIMELINE_WIDTH, _LOOP_WIDTH = 20, 60
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,25 @@ def ring_table(binary: Binary) -> Table:
     return Table("Rings", ("from", "to", "stages", "each stage", "in all", "buffers"), rows)
 
 
+def loop_tables(binary: Binary) -> list[Table]:
+    """A bar for each unit, with a mark wherever it is busy for most of the time."""
+
+    def bar(unit: UnitUse, cycles: int) -> str:
+        edges = itertools.pairwise(cycles * at / _LOOP_WIDTH for at in range(_LOOP_WIDTH + 1))
+        busy = (sum(max(min(stop, b) - max(start, a), 0) for start, stop in unit.spans) / (b - a) for a, b in edges)
+        return "".join("#" if share >= 0.5 else "." for share in busy)
+
+    return [
+        Table(
+            f"The loop at {place_text(loop.span) or 'an unknown line'}: about {loop.cycles} cycles an iteration, "
+            f"bound by {loop.bound}",
+            ("unit", "cycles", "busy"),
+            [[unit.name, str(unit.cycles), bar(unit, loop.cycles)] for unit in loop.units],
+        )
+        for loop in binary.report.loops
+    ]
+
+
 def steps_of(binary: Binary) -> tuple[int, int]:
     """The first step at which anything is live, and the number of steps from there to the last."""
     first = min((buffer.first for buffer in binary.report.buffers), default=0)
@@ -197,7 +216,7 @@ def _findings(binary: Binary) -> Iterator[str]:
     yield f"{binary.launch.name}, compiled for {binary.launch.target}"
     yield from _aligned(summary(binary))
     buffers = [buffer_table(binary, memory, timeline=True) for memory in ("shared", "tmem")]
-    for table in (argument_table(binary), role_table(binary), ring_table(binary), *buffers):
+    for table in (argument_table(binary), role_table(binary), ring_table(binary), *loop_tables(binary), *buffers):
         if table.rows:
             yield from ("", table.title, *_aligned([table.header, *table.rows]))
     if binary.report.remarks:

@@ -18,7 +18,7 @@ _Arguments = tuple[Any, ...]
 _Keywords = dict[str, Any]
 
 _GRAPH_LEAVES = torch.Tensor, torch.SymInt
-_requires_grad = operator.attrgetter("requires_grad")
+_requires_grad, _version = operator.attrgetter("requires_grad"), operator.attrgetter("_version")
 
 
 def dispatch(entry: Any, body: Callable[..., Any], args: _Arguments, kwargs: _Keywords) -> Any:
@@ -32,7 +32,8 @@ def dispatch(entry: Any, body: Callable[..., Any], args: _Arguments, kwargs: _Ke
         if no_backward and (reason := no_backward(*args, **kwargs)):
             raise _refusal(entry, args, kwargs, f"has none {reason}")
         call = _Call(entry, rules.get("forward"), backward, fill)
-        results = _Differentiable.apply(call, *tensors)
+        apply = _Differentiable.apply if torch._C._are_functorch_transforms_active() else _apply_directly
+        results = apply(call, *tensors)
         return results if call.nest is None else call.nest(results)
     if not any(map(is_fake, tensors)):
         return body(*args, **kwargs)
@@ -156,8 +157,15 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return None, *[sums.get(id(tensor)) for tensor in tensors]
 
 
+# What `apply` comes down to outside `torch.func`, without its checks in Python.
+_apply_directly = super(torch.autograd.Function, _Differentiable).apply
+
+
 def _versions(tensors: Sequence[Any]) -> list[int | None]:
-    return [None if tensor.is_inference() else tensor._version for tensor in tensors]
+    try:
+        return [*map(_version, tensors)]
+    except RuntimeError:
+        return [None if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def _gather(value: Any, grad: Any, sums: dict[int, Any], complaint: str) -> None:

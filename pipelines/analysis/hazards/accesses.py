@@ -10,10 +10,10 @@ from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.interfaces import MemoryAccess, Ordering, Product
-from tilewright.dialect.types import is_tile, layout_of
+from tilewright.dialect.types import bits_of, is_tile, layout_of, shape_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import buffer_effects, declarations, slot_of
-from tilewright.pipelines.analysis.coalescing import warp_band
+from tilewright.pipelines.analysis.coalescing import warp_patch
 from tilewright.pipelines.analysis.places import Place, place_of
 from tilewright.pipelines.analysis.views import GlobalAccesses, are_apart, is_global_access, may_follow
 from tilewright.pipelines.ir.kernel import Kernel
@@ -26,6 +26,7 @@ OTHER_ROLES = Place("roles")
 # Stands for what other programs have released, until a barrier passes an acquire on to all the threads.
 ACQUIRED = Place("acquired")
 # The ops in which each thread moves the elements that it holds, within its own block.
+_BoxLoad = tw.TmaLoad | tw.AsyncLoad
 _Transfer = tw.Load | tw.Store
 
 
@@ -136,7 +137,7 @@ def likeness(access: PlacedAccess) -> Hashable:
     if access.place.space != "shared":
         return access
     if isinstance(op, tw.TmaStore):
-        return access.place, op.buffer, op.band
+        return access.place, op.buffer, op.band, op.across
     if isinstance(op, _Transfer):
         return access.place, op.memory, access.writes, op.tile.type, _corner(op)
     return access
@@ -152,8 +153,9 @@ def collide(earlier: PlacedAccess, later: PlacedAccess, tensors: GlobalAccesses)
     if earlier.place.space == "global":
         return tensors.are_rivals(first, second) and may_follow(first, second)
     if isinstance(first, Product) and isinstance(second, Product):
-        # The hardware keeps the order of MMAs that have the same accumulator.
-        return not (earlier.writes and later.writes and first.acc == second.acc)
+        # The hardware keeps the order of MMAs that have the same accumulator, and operands of one width.
+        is_alike = first.acc == second.acc and bits_of(first.a) == bits_of(second.a)
+        return not (earlier.writes and later.writes and is_alike)
     return not _are_disjoint_parts(first, second)
 
 
@@ -192,13 +194,14 @@ def same_warps(earlier: PlacedAccess, later: PlacedAccess) -> bool:
     return bands is not None and bands == _bands(later.op)
 
 
-def _bands(op: ir.OpView) -> tuple[ir.Type, int] | None:
-    """The type of the buffer, and how many of its rows each warp takes."""
+def _bands(op: ir.OpView) -> tuple[ir.Type, int, int] | None:
+    """The type of the buffer, how many of its rows each warp takes, and into how many parts they cut its columns."""
     if isinstance(op, tw.TmaStore) and op.band and len(declarations(op.buffer)) == 1:
-        return op.buffer.type, op.band
+        return (op.buffer.type, op.band, op.across) if op.across == 1 or not op.shape else None
     if isinstance(op, _Transfer) and op.offsets and constant_of(op.offsets[0]) == 0:
-        band = warp_band(layout_of(op.tile))
-        return (op.memory.type, band) if band else None
+        is_whole_rows = constant_of(op.offsets[-1]) == 0 and op.box[-1] == shape_of(op.memory)[-1]
+        patch = warp_patch(layout_of(op.tile), op.box[-1] if is_whole_rows and len(op.box) == 2 else 0)
+        return (op.memory.type, *patch) if patch else None
     return None
 
 
@@ -208,6 +211,8 @@ def _same_buffer(first: tw.Access, second: tw.Access) -> bool:
 
 def _are_disjoint_parts(first: ir.OpView, second: ir.OpView) -> bool:
     """Whether two ops touch boxes of one buffer that lie apart along some axis."""
+    if isinstance(first, _BoxLoad) and isinstance(second, _BoxLoad) and first.buffer == second.buffer:
+        return any(itertools.starmap(are_apart, zip(first.filled, second.filled, strict=True)))
     if not (isinstance(first, tw.Access) and isinstance(second, tw.Access) and _same_buffer(first, second)):
         return False
     spans = zip(_spans(first), _spans(second), strict=True)

@@ -1,1 +1,1 @@
-"""`cp.async`, by which each thread copies 16 bytes to shared memory without waiting. It serves gathers."""
+"""`cp.async`, by which each thread copies 16 bytes to shared memory. It serves gathers, and loads without TMA."""

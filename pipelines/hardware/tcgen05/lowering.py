@@ -48,7 +48,8 @@ def _pointer(address: Index) -> ir.Value:
 
 
 def _base(lowering: Lowering, region: ir.Value) -> Int:
-    return Int(llvm.LoadOp(int_type(), lowering.shared(region.owner.offset)).result)
+    """Volatile, or LLVM would read several regions' words as one vector, which may reach past them."""
+    return Int(llvm.LoadOp(int_type(), lowering.shared(region.owner.offset), volatile_=True).result)
 
 
 @lowers(tw.NewRegion)

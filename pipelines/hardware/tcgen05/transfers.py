@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from mlir import ir
 
 from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
@@ -56,8 +57,7 @@ def is_aligned(access: tw.Access, layout: Layout) -> bool:
             fits = exact and whole % size == 0 and size % units[axis] == 0 and multiple_of(offset) % size == 0
         else:
             # Padding registers move too, so they must land on the buffer's own padding.
-            is_accumulator = any(isinstance(user, tw.Mma) for user in users(access.memory))
-            harmless = exact or at + size == whole or isinstance(access, tw.Load) or is_accumulator
+            harmless = exact or at + size == whole or isinstance(access, tw.Load) or _is_multiplied(access.memory)
             fits = (
                 at % units[axis] == 0
                 and 0 <= at <= whole - size
@@ -67,6 +67,11 @@ def is_aligned(access: tw.Access, layout: Layout) -> bool:
         if not fits:
             return False
     return True
+
+
+def _is_multiplied(buffer: ir.Value) -> bool:
+    views = [stage.view for stage in users(buffer.owner.source)] if isinstance(buffer.owner, tw.StageOf) else [buffer]
+    return any(isinstance(user, tw.Mma) for view in views for user in users(view))
 
 
 @dataclass(frozen=True)

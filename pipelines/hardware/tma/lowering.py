@@ -101,6 +101,8 @@ class _Copy:
         return [value_of(number) for number in reversed(at)]
 
     def pointer(self, corner: list[Index]) -> ir.Value:
+        if isinstance(self._op, tw.TmaLoad):
+            corner = [at + part.start for at, part in zip(corner, self._op.filled, strict=True)]
         offset = unswizzled_offset(self.layout, row_of(self.layout, corner), corner[self.layout.dense])
         return self._lowering.shared(self._lowering.address(self._op.buffer) + offset)
 
@@ -174,8 +176,8 @@ def _issue_load(
 def _store(lowering: Lowering, op: tw.TmaStore) -> None:
     part, firsts = op.box, [list[Index]([0] * len(op.box))]
     if op.band:
-        rounds = range(0, op.box[0], op.band * lowering.role.warps)
-        part, firsts = (op.band, op.box[1]), [[lowering.warp * op.band + start, 0] for start in rounds]
+        part, (row, column), round_rows = (op.band, op.box[1] // op.across), *_own_patch(lowering, op)
+        firsts = [[row + start, column] for start in range(0, op.box[0], round_rows)]
     copy = _Copy(lowering, op, part)
     with only_if(all_of(bool(op.band) or equal(lowering.warp, 0), lowering.is_elected)):
         for first, step in itertools.product(firsts, boxes.corners(part, copy.box)):
@@ -185,26 +187,38 @@ def _store(lowering: Lowering, op: tw.TmaStore) -> None:
                 nvvm.CpAsyncBulkTensorReduceOp(copy.map, source, nvvm.TMAReduxKind.ADD, coordinates)
             else:
                 nvvm.CpAsyncBulkTensorSharedCTAToGlobalOp(copy.map, source, coordinates)
-    _store_row_ends(lowering, op)
+    window, layout = window_of(lowering, op.memory), copy.layout
+    size = window.size(window.axes[layout.dense])
+    with only_if(less(0, size % elements_in(CHUNK_BYTES, layout.bits))):
+        # LLVM would otherwise compute these rare conditions before the tile loop, and they would hold registers.
+        _store_row_ends(lowering, op, Int(pinned([value_of(size, width(size))])[0]))
 
 
-def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
+def _own_patch(lowering: Lowering, op: tw.TmaStore) -> tuple[tuple[Index, Index], int]:
+    """Where this warp's first band begins, and the rows from there to its next."""
+    band, down = present(op.band), lowering.role.warps // op.across
+    if op.across == 1:
+        return (lowering.warp * band, 0), down * band
+    return (lowering.warp % down * band, lowering.warp // down * (op.box[1] // op.across)), down * band
+
+
+def _store_row_ends(lowering: Lowering, op: tw.TmaStore, size: Index) -> None:
     """Writes what is left of each row after its last whole 16 bytes, where the tensor map stops."""
     layout, window, element = memory_of(op.buffer).layout, window_of(lowering, op.memory), element_of(op.buffer)
     offsets, dense, unit = [index(offset) for offset in op.offsets], layout.dense, elements_in(CHUNK_BYTES, layout.bits)
-    size = window.size(window.axes[dense])
     first_column = size - size % unit - offsets[dense]
-    with only_if(all_of(less(0, size % unit), within(first_column, op.box[dense]), window.exists)):
-        count = math.prod(op.box) // op.box[dense] * unit
+    (own_row, own_column), round_rows = _own_patch(lowering, op) if op.band else ((0, 0), 0)
+    is_own = within(first_column - own_column, op.box[dense] // op.across)
+    with only_if(all_of(is_own, window.exists)):
+        count = math.prod(op.box) // op.box[dense] * unit * op.across
         thread, threads = (lowering.lane, WARP_SIZE) if op.band else (lowering.thread, lowering.threads)
         with rolled_loop(thread, count * threads // lowering.threads, threads) as counter:
-            # LLVM would otherwise compute these rare addresses before the tile loop, and they would spill.
             number = Int(pinned([counter.value])[0])
             rest, at = number // unit, [Int(value_of(first_column)) + number % unit] * len(offsets)
             for axis in reversed(layout.row_axes):
                 rest, at[axis] = rest // op.box[axis], rest % op.box[axis]
             if op.band:
-                at[0] = (at[0] // op.band * lowering.role.warps + lowering.warp) * op.band + at[0] % op.band
+                at[0] = at[0] // op.band * round_rows + own_row + at[0] % op.band
             source = lowering.shared(lowering.address(op.buffer) + byte_offset(layout, row_of(layout, at), at[dense]))
             value = llvm.LoadOp(storage_type(element), source).result
             positions = [offset + step for offset, step in zip(offsets, at, strict=True)]
@@ -212,7 +226,7 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore) -> None:
             inside = truth(all_of(*(within(position, window.size(axis)) for axis, position in along_axes)))
             target = window.pointer(positions, element)
             if op.add:
-                add_element(target, 0, value, inside)
+                add_element(lowering, target, 0, value, inside)
             else:
                 store_words(target, 0, to_words([value]), inside)
 

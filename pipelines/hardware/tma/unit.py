@@ -41,11 +41,11 @@ class Tma(CopyMethod):
         layout = memory_of(filling.memory).layout
         return boxes.obstacle(kernel, read.memory, read.offsets, shape_of(read.tile), layout, stores=False) is None
 
-    def start_load(self, kernel: Kernel, read: GlobalRead, buffer: ir.Value) -> None:
+    def start_load(self, kernel: Kernel, read: GlobalRead, buffer: ir.Value, corner: tuple[int, ...]) -> None:
         assert isinstance(read, tw.Load)
         shape = shape_of(read.tile)
-        is_whole_buffer = shape == shape_of(buffer)
-        tw.TmaLoad(read.memory, buffer, read.offsets, () if is_whole_buffer else shape, unpadded=read.unpadded)
+        part = () if shape == shape_of(buffer) else shape
+        tw.TmaLoad(read.memory, buffer, read.offsets, part, unpadded=read.unpadded, corner=corner * any(corner))
 
     def can_multicast(self, copy: tw.MemoryAccess) -> bool:
         assert isinstance(copy, tw.TmaLoad)
@@ -59,7 +59,8 @@ class Tma(CopyMethod):
             return f"TMA cannot make this copy: {reason}"
         if is_misplaced(op.buffer, LINE_BYTES):
             return f"TMA needs its buffer at a multiple of {LINE_BYTES} bytes"
-        if isinstance(op, tw.TmaStore) and op.band and op.box[0] % (op.band * role.warps):
+        band, across = (op.band, op.across) if isinstance(op, tw.TmaStore) else (None, 1)
+        if band and (role.warps % across or op.box[0] % (band * role.warps // across)):
             return "every warp must have the same number of bands"
         if op.is_atomic and str(element_of(op.buffer)) not in boxes.ADDABLE:
             return f"TMA cannot add {element_of(op.buffer)}"

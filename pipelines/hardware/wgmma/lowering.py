@@ -1,5 +1,6 @@
 """Lowers Hopper's warpgroup MMAs."""
 
+import itertools
 from dataclasses import dataclass
 
 from mlir import ir
@@ -13,7 +14,7 @@ from tilewright.pipelines.analysis.flow import forwarded, reachable
 from tilewright.pipelines.hardware.descriptors import Operand
 from tilewright.pipelines.hardware.wgmma.layouts import ROWS, column_step, instruction_columns, warpgroup_grid
 from tilewright.pipelines.ir.integer import Condition, truth
-from tilewright.pipelines.ir.rewrite import constant_of, is_elementwise, only_user
+from tilewright.pipelines.ir.rewrite import block_of, constant_of, is_elementwise, only_user
 from tilewright.pipelines.lowering.carried import as_vector
 from tilewright.pipelines.lowering.context import KEEP, Lowering, lowers
 from tilewright.pipelines.lowering.registers import (
@@ -131,6 +132,9 @@ class _Chain:
 
 @lowers(tw.WgmmaWait)
 def _wait(lowering: Lowering, op: tw.WgmmaWait) -> ir.Value | None:
+    if op.acc is not None and _follows_arithmetic(op):
+        # ptxas would hoist the wait above the arithmetic. It moves nothing past this event, which only a profiler sees.
+        nvvm.PMEventOp(eventId=0)
     if op.acc is None:
         nvvm.WgmmaWaitGroupSyncOp(op.pending)
         return None
@@ -139,6 +143,13 @@ def _wait(lowering: Lowering, op: tw.WgmmaWait) -> ir.Value | None:
     operand = lowering.objects.get(op.acc, ())
     acc, text = elements(lowering.get(op.acc)), f"wgmma.wait_group.sync.aligned {op.pending};"
     return as_vector([assembly_op(text, [register.type for register in acc], operand, acc).res])
+
+
+def _follows_arithmetic(wait: tw.WgmmaWait) -> bool:
+    statements = list(block_of(wait))
+    earlier = reversed(statements[: statements.index(wait)])
+    since = itertools.takewhile(lambda op: not isinstance(op, tw.Wgmma | tw.WgmmaWait), earlier)
+    return any(is_elementwise(op) and op.operands and is_tile(op.results[0]) for op in since)
 
 
 @lowers(arith.SelectOp)

@@ -1,5 +1,7 @@
 """What the compiler may ask of wgmma."""
 
+from contextlib import AbstractContextManager
+
 from mlir import ir
 
 from tilewright.core.dtypes import DType
@@ -14,6 +16,7 @@ from tilewright.pipelines.hardware.operands import (
     dense_axis,
     is_loaded,
     is_transposed_result,
+    needs_transposing,
     padding_problem,
     swizzle_problem,
     widest_divisor,
@@ -21,10 +24,13 @@ from tilewright.pipelines.hardware.operands import (
 from tilewright.pipelines.hardware.protocol import Latency, RegisterMma
 from tilewright.pipelines.hardware.staging import staging_layout
 from tilewright.pipelines.hardware.units import copy_method_for
-from tilewright.pipelines.hardware.wgmma import layouts, lowering  # noqa: F401  (importing a lowering registers it)
+from tilewright.pipelines.hardware.wgmma import layouts
+from tilewright.pipelines.hardware.wgmma import lowering as registered  # noqa: F401  (importing registers it)
 from tilewright.pipelines.hardware.wgmma.results import check_results_are_awaited
+from tilewright.pipelines.hardware.wgmma.turns import check_turns, first_and_last_turn
 from tilewright.pipelines.ir.kernel import Kernel, Role
 from tilewright.pipelines.ir.rewrite import before, block_of, replace
+from tilewright.pipelines.lowering.context import Lowering
 
 # 16-bit multiply-adds a cycle. NVIDIA gives the H100 SXM 989 TFLOP/s without sparsity, on 132 SMs at 1.83 GHz.
 _HALF_RATE = 2048
@@ -36,8 +42,9 @@ class Wgmma(RegisterMma):
     def accumulator_layout(self, op: tw.Product, warps: int) -> Layout:
         return layouts.accumulator_layout(op, warps)
 
-    def left_operand_layout(self, op: tw.Product, warps: int) -> Layout:
-        return layouts.wgmma_operand(shape_of(op.a), warps, bits_of(op.a))
+    def operand_layouts(self, op: tw.Product, warps: int) -> dict[int, Layout]:
+        left = layouts.wgmma_operand(shape_of(op.a), warps, bits_of(op.a))
+        return {tw.Wgmma.a.position: left} if is_tile(op.a) else {}
 
     def lower_dot(self, kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
         shape, depth = shape_of(dot.tile), shape_of(dot.a)[1]
@@ -47,10 +54,14 @@ class Wgmma(RegisterMma):
         rows, columns = layout.reach(0), layout.reach(1)
         _, across = layouts.warpgroup_grid(shape[0], kernel.warps)
         width = layouts.instruction_columns(self.target, columns // across, step, kernel.warps * kernel.compute_roles)
-        b = operands.buffer(dot.b, (depth, columns), b_dense, width if b_dense else depth, dot)
+        b, run = dot.b, width if b_dense else depth
+        if b_dense and width == columns and (b := operands.in_whole_panels(b, b_dense)) != dot.b:
+            run = columns = shape_of(b)[1]
+        b = operands.buffer(b, (depth, columns), b_dense, run, dot)
         a = dot.a
         if not _stays_in_registers(kernel, dot, tensors):
             a_dense = dense_axis(kernel, a, depth_axis=1)
+            a = a if a_dense else operands.in_whole_panels(a, a_dense)
             a = operands.buffer(a, (rows, depth), a_dense, depth if a_dense else layouts.ROWS, dot)
         with before(dot):
             product = tw.Wgmma(a, b, dot.acc, dot.tile.type).tile
@@ -64,13 +75,17 @@ class Wgmma(RegisterMma):
         wanted = self.accumulator_layout(op, role.warps)
         if layout_of(op.acc) != wanted or role.first_warp % WARPGROUP_WARPS:
             return f'a wgmma needs whole warpgroups, and an accumulator in the layout "{wanted}"'
-        fragments = self.left_operand_layout(op, role.warps)
-        if is_tile(op.a) and layout_of(op.a) != fragments:
-            return f'a left operand in registers needs the layout "{fragments}"'
+        for fragments in self.operand_layouts(op, role.warps).values():
+            if layout_of(op.a) != fragments:
+                return f'a left operand in registers needs the layout "{fragments}"'
         return padding_problem(op, wanted.reach(0), wanted.reach(1))
 
     def check(self, kernel: Kernel) -> None:
         check_results_are_awaited(kernel)
+        check_turns(kernel)
+
+    def around_role(self, lowering: Lowering) -> AbstractContextManager[None]:
+        return first_and_last_turn(lowering)
 
     def latency(self, rows: int, columns: int, depth: int, dtype: DType, left_in_shared: bool = True) -> Latency:
         """The result is ready when the last instruction ends: we have no figure for the pipeline's drain."""
@@ -92,7 +107,7 @@ def _stays_in_registers(kernel: Kernel, dot: tw.Dot, tensors: GlobalAccesses) ->
     if not is_loaded(dot.a):
         return not is_transposed_result(dot.a)
     if not isinstance(source, tw.Gather):
-        return False
+        return needs_transposing(kernel, dot.a)
     # Rows that cannot be gathered ahead pass through registers anyway, and there they need no fence.
     method = copy_method_for(kernel.target, source)
     return method is None or bool(method.load_obstacle(kernel, source, staging_layout(kernel, source), tensors))

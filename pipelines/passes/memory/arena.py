@@ -1,5 +1,6 @@
 """Lays out a kernel's one arena of shared memory: buffers, the slots of rings, mbarriers and TMem addresses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mlir import ir
@@ -73,10 +74,11 @@ class Arena:
         return arena.Request(whole_chunks(layout.size), alignment, first, last)
 
     def _arrange_slot(self, ring: tw.NewRing, buffers: list[tw.Alloc], producing: list[ir.OpView]) -> None:
-        requests = {}
+        requests, acquires = {}, {alloc: acquires_of(alloc) for alloc in buffers}
+        # Within a slot, time is counted in the sets of buffers that the producer fills, so different sets may overlap.
+        fillings = list(dict.fromkeys(tuple(each for each in buffers if step in acquires[each]) for step in producing))
         for alloc in buffers:
-            # Within a slot, time is counted in the producer's steps, so buffers of different acquires may overlap.
-            steps = sorted(map(producing.index, acquires_of(alloc))) or [0, len(producing)]
+            steps = [at for at, filled in enumerate(fillings) if alloc in filled] or [0, len(producing)]
             requests[alloc] = self._request(alloc, steps[0], steps[-1])
         groups = [_StridedGroup.of(ring, requests)]
         # Beside swizzled tiles, a small vector would be padded to their alignment in every slot.
@@ -88,9 +90,12 @@ class Arena:
         self._groups += groups
         self.slot_bytes[ring] = _total_stride(groups)
 
-    def arrange(self) -> Arrangement:
+    def arrange(self, stages: Mapping[tw.NewRing, int] | None = None) -> Arrangement:
+        """`stages` stand in for the rings' own."""
         always = self.liveness.always
-        requests = [arena.Request(group.stride * group.ring.stages, group.alignment, *always) for group in self._groups]
+        depths = [stages[group.ring] if stages else group.ring.stages for group in self._groups]
+        sized = zip(self._groups, depths, strict=True)
+        requests = [arena.Request(group.stride * depth, group.alignment, *always) for group, depth in sized]
         requests += [self._request(alloc, *self.liveness[alloc]) for alloc in self._private]
         requests += [
             arena.Request(size, min(size, MBARRIER_BYTES), *always) for size in map(control_bytes, self._controls)

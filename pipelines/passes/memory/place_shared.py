@@ -3,7 +3,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import note_at, span_of
 from tilewright.dialect.types import memory_of
-from tilewright.pipelines.analysis.budget import OverBudget, inner_rings
+from tilewright.pipelines.analysis.budget import OverBudget, useful_stages
 from tilewright.pipelines.analysis.buffers import buffer_name, buffer_name_and_line, can_lose_a_stage, copies_of
 from tilewright.pipelines.analysis.coalescing import power_of_two_above
 from tilewright.pipelines.ir.kernel import Kernel
@@ -15,17 +15,18 @@ from tilewright.pipelines.passes.registry import kernel_pass
 def place_shared(kernel: Kernel) -> None:
     """Gives every shared buffer, ring and mbarrier its offset in one arena. Buffers that never live together overlap.
 
-    If the arena is too large, rings lose stages, as far as their `least` allows. Of two equally deep, one that an inner
-    loop fills keeps its stages longer.
+    If the arena is too large, rings lose stages, as far as their `least` allows. One that an inner loop fills keeps
+    those of two iterations, and three at least, for as long as it can.
     """
     with kernel.unchanging():
         arena, limit = Arena(kernel), kernel.target.shared_bytes
-    wanted, inner = {ring: ring.stages for ring in arena.slot_bytes}, inner_rings(kernel)
+    wanted, useful = {ring: ring.stages for ring in arena.slot_bytes}, useful_stages(kernel)
     while (arrangement := arena.arrange()).size > limit:
         flexible = [ring for ring in arena.slot_bytes if can_lose_a_stage(ring)]
         if not flexible:
             raise _overflow(kernel, arena, arrangement.size)
-        deepest = max(flexible, key=lambda ring: (ring.stages, ring not in inner, arena.slot_bytes[ring]))
+        spare = [ring for ring in flexible if ring not in useful or ring.stages > max(useful[ring], 3)] or flexible
+        deepest = max(spare, key=lambda ring: (ring.stages, ring not in useful, arena.slot_bytes[ring]))
         deepest.stages -= 1
     for ring, stages in wanted.items():
         if ring.stages < stages:

@@ -15,7 +15,9 @@ from tilewright.pipelines.analysis.buffers import (
     can_lose_a_stage,
     copies_of,
     declarations,
+    rings_of,
 )
+from tilewright.pipelines.analysis.footprint import acquires_of
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.ir.kernel import Kernel, role_of
 from tilewright.pipelines.ir.rewrite import after, at_start, before, replace, statement_in, users
@@ -60,22 +62,41 @@ def _plan(kernel: Kernel, allocs: list[tw.Alloc]) -> tmem.Plan:
     pinned = _operands_of(mma for mma in mmas if space_of(mma.a) == "tmem")
     capacity = kernel.target.tmem_columns - sum(region.columns for region in kernel.walk(tw.NewRegion))
 
+    turns = _turns_in_one_slot(kernel, allocs)
+
     def tensor_of(alloc: tw.Alloc) -> tmem.Tensor:
         cells = memory_of(alloc.buffer).cells
         alignment = math.gcd(cells.columns, kernel.target.tmem_least_columns) if alloc in multiplied else 1
-        return tmem.Tensor(cells.columns * copies_of(alloc), *liveness[alloc], cells.half, alignment, alloc in pinned)
+        lifetime = turns.get(alloc, (0, len(turns))) if turns else liveness[alloc]
+        return tmem.Tensor(cells.columns * copies_of(alloc), *lifetime, cells.half, alignment, alloc in pinned)
 
     rings = [alloc.ring.owner for alloc in allocs if alloc.ring]
     while True:
         tensors = [tensor_of(alloc) for alloc in allocs]
         if plan := tmem.plan(tensors, capacity):
             return plan
-        ring = next(filter(can_lose_a_stage, rings), None)
+        ring = min(filter(can_lose_a_stage, rings), key=_is_filled_by_mmas, default=None)
         if ring is None:
             raise _overflow(kernel, dict(zip(allocs, tensors, strict=True)), capacity)
         ring.stages -= 1
         copies = "1 copy" if ring.stages == 1 else f"{ring.stages} copies"
-        kernel.remark(ring, f"to fit in tensor memory, this accumulator has {copies}")
+        held = "accumulator" if _is_filled_by_mmas(ring) else "operand"
+        kernel.remark(ring, f"to fit in tensor memory, this {held} has {copies}")
+
+
+def _is_filled_by_mmas(ring: tw.NewRing) -> bool:
+    """A second copy of a result is worth more than one of an operand."""
+    return any(isinstance(op, tw.Commit) and op.after_mma for op in users(ring.ring))
+
+
+def _turns_in_one_slot(kernel: Kernel, allocs: list[tw.Alloc]) -> dict[tw.Alloc, tuple[int, int]]:
+    """If a ring's only slot holds different buffers after different acquires, time is counted in those."""
+    for ends in (ends for ends in rings_of(kernel).values() if ends.holds_tmem and ends.ring.stages == 1):
+        acquires = {alloc: frozenset(acquires_of(alloc)) for alloc in allocs if alloc.ring == ends.ring.ring}
+        turns = list(dict.fromkeys(acquires.values()))
+        if len(turns) > 1 and sum(map(len, turns)) == len(frozenset[ir.OpView]().union(*turns)):
+            return {alloc: (turns.index(own), turns.index(own)) for alloc, own in acquires.items()}
+    return {}
 
 
 def _operands_of(mmas: Iterable[tw.Mma]) -> set[Declaration]:

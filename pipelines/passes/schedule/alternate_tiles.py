@@ -9,6 +9,7 @@ from tilewright.dialect.types import int_type, token_type
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.flow import is_tile_loop
 from tilewright.pipelines.analysis.phases import needs_one_block
+from tilewright.pipelines.analysis.views import is_global_access, writes_global
 from tilewright.pipelines.hardware.units import has_register_mmas
 from tilewright.pipelines.ir.integer import index, less, truth
 from tilewright.pipelines.ir.kernel import Kernel, Role
@@ -70,9 +71,12 @@ def _obstacle(kernel: Kernel) -> str | None:
         return "the kernel has atomics, waits for the grid, or takes its tiles from a counter"
     if loop is None or loop.results or sum(map(is_tile_loop, kernel.roles[0].block)) > 1:
         return "the kernel does not have one plain loop over tw.tiles"
-    outside = (op for op in walk(kernel.roles[0].block) if loop not in ancestors(op))
+    # Both roles would run these.
+    outside = [op for op in walk(kernel.roles[0].block) if loop not in ancestors(op)]
     if any(isinstance(op, tw.Wait | tw.Print) for op in outside):
         return "the kernel waits or prints outside its tile loop"
+    if any(is_global_access(op) and writes_global(op) for op in outside):
+        return "the kernel writes a tensor outside its tile loop"
     return None
 
 

@@ -34,13 +34,16 @@ def assign_roles(kernel: Kernel) -> None:
     """
     rings = rings_of(kernel)
     has_async_loads = any(Agent.TMA_LOAD in ends.agents for ends in rings.values())
-    if has_async_loads and not kernel.roles:
+    if has_async_loads and not kernel.target.compute_warps_copy and not kernel.roles:
         _split_into_roles(kernel, rings)
     simplify(kernel)
 
 
 def _split_into_roles(kernel: Kernel, rings: dict[ir.Value, RingEnds]) -> None:
     owners = {op: _owner(op, rings) for op in filter(has_effect, kernel.walk())}
+    if not any(declarations(mma.acc)[0].ring for mma in kernel.walk(tw.Mma)):
+        # `detach-mmas` has left the MMAs with the compute warps.
+        owners = {op: "compute" if name == "mma" else name for op, name in owners.items()}
     messages = _route_messages(kernel, owners)
     waiters = _roles_that_wait(kernel, owners)
     *statements, end = [op for op in kernel.body if not _declares_ring(op)]
@@ -131,11 +134,9 @@ def _declares_ring(op: ir.OpView) -> bool:
 def _owner(op: ir.OpView, rings: dict[ir.Value, RingEnds]) -> str:
     """The role that keeps an op."""
     if isinstance(op, tw.Mma):
-        is_detached = declarations(op.acc)[0].ring is not None
-        return "mma" if is_detached else "compute"
+        return "mma"
     if isinstance(op, tw.Wait | tw.Release):
-        steps = rings[op.ring].consuming
-        return "mma" if any(isinstance(step, tw.Give) and step.after_mma for step in steps) else "compute"
+        return "mma" if _is_handed_over_by_mmas(rings[op.ring].consuming) else "compute"
     if isinstance(op, tw.Acquire | tw.Commit):
         return _producer_of(rings[op.ring], rings)
     if _fills_a_slot(op):
@@ -143,9 +144,13 @@ def _owner(op: ir.OpView, rings: dict[ir.Value, RingEnds]) -> str:
     return "compute"
 
 
+def _is_handed_over_by_mmas(steps: list[ir.OpView]) -> bool:
+    return any(isinstance(step, tw.Give) and step.after_mma for step in steps)
+
+
 def _producer_of(ends: RingEnds, rings: dict[ir.Value, RingEnds]) -> str:
     if Agent.TMA_LOAD not in ends.agents:
-        return "mma" if ends.holds_tmem else "compute"
+        return "mma" if _is_handed_over_by_mmas(ends.producing) else "compute"
     # The epilogue's loads must not hold up those of an MMA warp, which runs a tile ahead.
     feeds_mmas = any({Agent.MMA, Agent.TMA_LOAD} <= other.agents for other in rings.values())
     return "epilogue_load" if feeds_mmas and Agent.MMA not in ends.agents else "load"

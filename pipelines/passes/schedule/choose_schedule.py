@@ -9,8 +9,9 @@ from tilewright.dialect.types import is_tile, shape_of
 from tilewright.pipelines.analysis.coalescing import power_of_two_above
 from tilewright.pipelines.analysis.legality import MOST_THREAD_ELEMENTS
 from tilewright.pipelines.analysis.phases import needs_one_block
+from tilewright.pipelines.analysis.tile_order import shared_bytes, uneven_axis
 from tilewright.pipelines.hardware.protocol import MmaFamily
-from tilewright.pipelines.hardware.units import mma_of, wants_pingpong
+from tilewright.pipelines.hardware.units import mma_for, mma_of, wants_pingpong
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import block_of
 from tilewright.pipelines.passes.registry import kernel_pass
@@ -38,13 +39,20 @@ def choose_schedule(kernel: Kernel) -> None:
     if may_spread and kernel.target.has(Feature.CLUSTERS):
         largest //= _spread_over_cluster(kernel, largest)
 
-    fast_dots = [dot for dot in dots if mma and mma.obstacle(dot, mma.facts.warps) is None]
+    fast_dots = [dot for dot in dots if mma_for(kernel.target, dot, WARPGROUP_WARPS)]
     warps = _warps_for_dots(kernel, mma, fast_dots) if mma and fast_dots else _warps_for_tile(largest)
     kernel.decide("warps", kernel.options.warps or warps)
     _refuse_huge_tiles(kernel)
 
     for op in kernel.walk(tw.TileOffsets) if dots else ():
-        if len(op.tile) > 1:
+        if uneven := uneven_axis(op):
+            op.uneven, op.shrinking = uneven[0], uneven[1] < 0
+            kernel.remark(op, f"work varies along axis {op.uneven}, so tiles are dealt out longest first")
+        elif len(op.tile) > 1 and all(shared := shared_bytes(op)):
+            # Neighbouring SMs that ask for the same lines are served together, so they share the larger operand.
+            op.sideways = op.tile[-2] > op.tile[-1] and shared[0] > shared[1]
+            op.band = _band_for(*(op.tile[:-3:-1] if op.sideways else op.tile[-2:]))
+        elif len(op.tile) > 1 and shared[1]:
             op.band = _band_for(*op.tile[-2:])
     if kernel.options.dependent and not kernel.target.has(Feature.DEPENDENT_LAUNCH):
         kernel.remark(

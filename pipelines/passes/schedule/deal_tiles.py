@@ -1,7 +1,7 @@
 from mlir import ir
 from mlir.dialects import arith, scf
 
-from tilewright.core.launch import COUNTER_BYTES, WORKSPACE_BYTES
+from tilewright.core.launch import GRID_COUNTERS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.pipelines.analysis.flow import is_tile_loop
@@ -18,12 +18,12 @@ def deal_tiles(kernel: Kernel) -> None:
 
     A program that starts late, or whose tiles take long, then takes fewer.
     """
-    if not kernel.options.dynamic:
+    if not kernel.options.dynamic or kernel.walk(tw.JoinParts):
         return
     # The first counter of the workspace is for waits.
     for counter, loop in enumerate([op for op in kernel.walk(scf.ForOp) if is_tile_loop(op)], 1):
         around = list(ancestors(loop))
-        if counter >= WORKSPACE_BYTES // COUNTER_BYTES:
+        if counter >= GRID_COUNTERS:
             kernel.remark(loop, "tiles are dealt out in turn, because no counter is left for this loop")
         elif not around and not loop.results:
             _take_from_counter(loop, counter, earlier=0)

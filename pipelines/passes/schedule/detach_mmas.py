@@ -1,40 +1,140 @@
+import itertools
+import math
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage, present
-from tilewright.dialect.types import token_type
-from tilewright.pipelines.analysis.buffers import as_declared, slot_of
+from tilewright.dialect.types import memory_of, space_of, token_type
+from tilewright.dialect.verify import walk
+from tilewright.pipelines.analysis.buffers import as_declared, slot_of, users_through_views
 from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.run_ahead import runs_without_tiles
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import after, ancestors, before, block_of, precedes, statement_in, users
+from tilewright.pipelines.ir.rewrite import after, ancestors, before, block_of, precedes, users
 from tilewright.pipelines.passes.registry import kernel_pass
+from tilewright.pipelines.planning import tmem
 
 
 @kernel_pass(on=Stage.TILE)
 def detach_mmas(kernel: Kernel) -> None:
-    """Lets Blackwell's MMAs run ahead of the compute warps, when their operands all come straight from TMA.
+    """Readies Blackwell's MMAs for a warp of their own, by putting all that they share with other warps in rings.
 
-    The accumulators become a ring of two, so that one is drained while the other fills, and an operand's slot is
-    released by the hardware when the MMAs that read it have finished.
+    A result passes to the compute warps, and a computed operand comes from them, each through a ring of two. An
+    accumulator that both work on goes back and forth through a ring of one. The hardware hands each slot on when the
+    MMAs that use it have finished. If tensor memory is short, results that are never needed together take turns in it.
     """
     mmas, tensors = kernel.walk(tw.Mma), GlobalAccesses(kernel)
-    if reason := next(filter(None, (_obstacle(mma, tensors) for mma in mmas)), None):
+    if not mmas:
+        return
+    buffers = [as_declared(operand) for mma in mmas for operand in (mma.a, mma.b, mma.acc)]
+    allocs = [buffer.owner for buffer in dict.fromkeys(buffers) if slot_of(buffer) is None]
+    passages = _passages(allocs)
+    is_roomy = _fits(kernel, [])
+    sharing = [] if is_roomy else _results_apart(passages)
+    fits = is_roomy or _fits(kernel, sharing)
+    if reason := _obstacle(mmas, tensors) or (not fits and "tensor memory has no room for rings"):
         kernel.remark(mmas[0], f"the compute warps issue and await the MMAs themselves, because {reason}")
         return
     _erase_waits(kernel)
-    # For each statement that fills accumulators, which those are.
-    filled: dict[ir.OpView, list[tw.Alloc]] = defaultdict(list)
-    for mma in mmas:
-        filled[statement_in(block_of(mma.acc.owner), mma)].append(mma.acc.owner)
-        for release in (user for operand in (mma.a, mma.b) for user in users(present(slot_of(operand)))):
-            if isinstance(release, tw.Release):
-                release.after_mma = True
-    for statement, allocs in filled.items():
-        _put_in_ring(kernel, statement, allocs)
+    for slot in filter(None, map(slot_of, buffers)):
+        for release in (user for user in users(slot) if isinstance(user, tw.Release)):
+            release.after_mma = True
+    for together in [[each] for each in passages if each not in sharing] + [sharing] * bool(sharing):
+        _put_in_ring(kernel, together)
+
+
+class _Turn(NamedTuple):
+    """The statements that use a slot at the producer's end, and then those that use it at the consumer's."""
+
+    producing: tuple[ir.OpView, ...]
+    consuming: tuple[ir.OpView, ...]
+
+
+class _Passage(NamedTuple):
+    """Buffers that change hands together. With `is_result`, the MMAs are the producer."""
+
+    allocs: list[tw.Alloc]
+    turns: tuple[_Turn, ...]
+    is_result: bool
+
+    @property
+    def keeps_contents(self) -> bool:
+        return len(self.turns) > 1
+
+
+def _passages(allocs: list[tw.Alloc]) -> list[_Passage]:
+    # Results of the same statements share a slot.
+    results: dict[tuple[ir.OpView, ...], list[tuple[tw.Alloc, _Turn]]] = defaultdict(list)
+    others = []
+    for alloc in allocs:
+        accesses = {op for op in users_through_views(alloc.buffer) if not isinstance(op, tw.Reinterpret)}
+        turns = tuple(_turns(block_of(alloc), accesses))
+        is_drained = len(turns) == 2 and not turns[0].producing and not turns[1].consuming
+        if is_drained and all(block_of(op) == block_of(alloc) for op in (*turns[0].consuming, *turns[1].producing)):
+            results[turns[0].consuming].append((alloc, turns[1]))
+        else:
+            others.append(_Passage([alloc], turns, is_result=False))
+    passages = []
+    for filling, members in results.items():
+        draining = {op for _, turn in members for op in turn.producing}
+        turn = _Turn(filling, tuple(op for op in block_of(filling[0]) if op in draining))
+        passages.append(_Passage([alloc for alloc, _ in members], (turn,), is_result=True))
+    return passages + others
+
+
+def _turns(block: ir.Block, accesses: set[ir.OpView]) -> Iterator[_Turn]:
+    """Cuts the accesses to a buffer into turns. In each, threads come first and then MMAs; either may be none."""
+    by_threads: list[ir.OpView] = []
+    by_mmas: list[ir.OpView] = []
+    for statement in block:
+        kinds = {isinstance(op, tw.Mma) for op in (statement, *walk(statement)) if op in accesses}
+        if (False in kinds and by_mmas) or (len(kinds) == 2 and by_threads):
+            yield _Turn(tuple(by_threads), tuple(by_mmas))
+            by_threads, by_mmas = [], []
+        if len(kinds) == 2:
+            yield from (turn for region in statement.regions for inner in region for turn in _turns(inner, accesses))
+        elif kinds:
+            (by_mmas if True in kinds else by_threads).append(statement)
+    if by_threads or by_mmas:
+        yield _Turn(tuple(by_threads), tuple(by_mmas))
+
+
+def _results_apart(passages: list[_Passage]) -> list[_Passage]:
+    """Results of which each is drained before the next is begun, and that are not begun around another."""
+    apart: list[_Passage] = []
+    for passage in (each for each in passages if each.is_result and not each.turns[0].producing[0].regions):
+        if not apart or precedes(apart[-1].turns[0].consuming[-1], passage.turns[0].producing[0]):
+            apart.append(passage)
+    return apart if len(apart) > 1 else []
+
+
+def _fits(kernel: Kernel, sharing: list[_Passage]) -> bool:
+    """Whether tensor memory holds one copy of every buffer at once, if some take turns."""
+    times = {alloc: time for time, passage in enumerate(sharing) for alloc in passage.allocs}
+    pinned = {each.owner for mma in kernel.walk(tw.Mma) if space_of(mma.a) == "tmem" for each in (mma.a, mma.acc)}
+    tensors = []
+    for alloc in (op for op in kernel.walk(tw.Alloc) if space_of(op.buffer) == "tmem"):
+        cells, lifetime = memory_of(alloc.buffer).cells, (times.get(alloc, 0), times.get(alloc, len(sharing)))
+        alignment = math.gcd(cells.columns, kernel.target.tmem_least_columns)
+        tensors.append(tmem.Tensor(cells.columns, *lifetime, cells.half, alignment, alloc in pinned))
+    return tmem.plan(tensors, kernel.target.tmem_columns) is not None
+
+
+def _obstacle(mmas: list[tw.Mma], tensors: GlobalAccesses) -> str | None:
+    staged = [as_declared(operand) for mma in mmas for operand in (mma.a, mma.b) if slot_of(operand) is not None]
+    if not staged:
+        return "no operand comes straight from TMA"
+    stages = [stage for view in staged for stage in users(view.owner.source)]
+    loads = [user for stage in stages for user in users(stage.view) if isinstance(user, tw.TmaLoad)]
+    if any(map(tensors.has_rivals, loads)):
+        return "they overwrite an operand's tensor, and so must know when it has been read"
+    is_foreseeable = all(runs_without_tiles(mma, tensors) for mma in mmas)
+    return None if is_foreseeable else "how often the MMAs run depends on computed values"
 
 
 def _erase_waits(kernel: Kernel) -> None:
@@ -48,41 +148,45 @@ def _erase_waits(kernel: Kernel) -> None:
             ring.erase()
 
 
-def _obstacle(mma: tw.Mma, tensors: GlobalAccesses) -> str | None:
-    if slot_of(mma.a) is None or slot_of(mma.b) is None:
-        return "an operand does not come straight from TMA"
-    stages = [stage for operand in (mma.a, mma.b) for stage in users(as_declared(operand).owner.source)]
-    loads = [user for stage in stages for user in users(stage.view) if isinstance(user, tw.TmaLoad)]
-    if any(map(tensors.has_rivals, loads)):
-        return "they overwrite an operand's tensor, and so must know when it has been read"
-    filling = statement_in(block_of(mma.acc.owner), mma)
-    if not all(isinstance(user, tw.Load) and precedes(filling, user) for user in users(mma.acc) if user != mma):
-        return "they also work on the accumulator"
-    return None if runs_without_tiles(mma, tensors) else "how often the MMAs run depends on computed values"
+def _put_in_ring(kernel: Kernel, passages: list[_Passage]) -> None:
+    first = passages[0].allocs[0]
+    has_two = len(passages) == 1 and not passages[0].keeps_contents and any(map(is_loop, ancestors(first)))
+    with before(kernel.body.operations[0], first):
+        ring = tw.NewRing(1 + has_two, token_type("ring"), least=1).ring
+    for allocs, turns, is_result in passages:
+        slots: dict[ir.OpView, ir.Value] = {}
+        for turn in turns:
+            slots |= _hand_over(ring, turn, is_result, allocs[0])
+        for alloc in allocs:
+            with after(ring.owner, alloc):
+                buffer = tw.Alloc(alloc.buffer.type, ring).buffer
+            _reach_through_slots(alloc, buffer, slots)
 
 
-def _put_in_ring(kernel: Kernel, filling: ir.OpView, allocs: list[tw.Alloc]) -> None:
-    block, top = block_of(filling), kernel.body.operations[0]
-    loads = [user for alloc in allocs for user in users(alloc.buffer) if isinstance(user, tw.Load)]
-    draining = {statement_in(block, load) for load in loads}
-    drains = [op for op in block if op in draining]
-    stages = 2 if any(map(is_loop, ancestors(filling))) else 1
-    with before(top, allocs[0]):
-        ring = tw.NewRing(stages, token_type("ring"), least=1).ring
-    with before(filling, allocs[0]):
-        empty = tw.Acquire(ring, token_type("slot")).slot
-    with after(filling, allocs[0]):
-        tw.Commit(ring, empty, after_mma=True)
-    with before(drains[0], allocs[0]):
-        full = tw.Wait(ring, token_type("slot")).slot
-    with after(drains[-1], allocs[0]):
-        tw.Release(ring, full)
-    for alloc in allocs:
-        with after(ring.owner, alloc):
-            buffer = tw.Alloc(alloc.buffer.type, ring).buffer
-        for user in users(alloc.buffer):
-            slot = full if isinstance(user, tw.Load) else empty
-            with after(slot.owner, alloc):
-                user.operation.replace_uses_of_with(alloc.buffer, tw.StageOf(buffer, slot, buffer.type).view)
-    for alloc in allocs:
-        alloc.erase()
+def _hand_over(ring: ir.Value, turn: _Turn, is_result: bool, located_at: ir.OpView) -> dict[ir.OpView, ir.Value]:
+    """Builds one turn of a ring, and gives the slot that each of its statements holds."""
+    with before((turn.producing or turn.consuming)[0], located_at):
+        acquire = tw.Acquire(ring, token_type("slot"))
+    with after((acquire, *turn.producing)[-1], located_at):
+        commit = tw.Commit(ring, acquire.slot, after_mma=is_result)
+    with before(turn.consuming[0], located_at) if turn.consuming else after(commit):
+        wait = tw.Wait(ring, token_type("slot"))
+    with after((wait, *turn.consuming)[-1], located_at):
+        tw.Release(ring, wait.slot, after_mma=not is_result)
+    return dict.fromkeys(turn.producing, acquire.slot) | dict.fromkeys(turn.consuming, wait.slot)
+
+
+def _reach_through_slots(alloc: tw.Alloc, buffer: ir.Value, slots: dict[ir.OpView, ir.Value]) -> None:
+    views = [op for op in users(alloc.buffer) if isinstance(op, tw.Reinterpret)]
+    stages: dict[ir.Value, ir.Value] = {}
+    for old in (*(view.view for view in views), alloc.buffer):
+        for user in (op for op in users(old) if op not in views):
+            slot = present(next(filter(None, map(slots.get, itertools.chain([user], ancestors(user)))), None))
+            if slot not in stages:
+                with after(slot.owner, alloc):
+                    stages[slot] = tw.StageOf(buffer, slot, buffer.type).view
+            with before(user):
+                new = stages[slot] if old == alloc.buffer else tw.Reinterpret(stages[slot], old.type).view
+            user.operation.replace_uses_of_with(old, new)
+    for op in (*views, alloc):
+        op.erase()

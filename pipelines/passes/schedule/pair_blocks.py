@@ -30,7 +30,7 @@ def pair_blocks(kernel: Kernel) -> None:
     """
     if (kernel.options.cluster or 1) == 1 or kernel.cluster > 1:
         return
-    if not kernel.target.has(Feature.CLUSTERS):
+    if not kernel.target.has(Feature.MULTICAST):
         kernel.remark(kernel.function, f"blocks are not clustered: {kernel.target} has no clusters")
         return
     if needs_one_block(kernel):
@@ -116,7 +116,7 @@ def _pair_tiles(kernel: Kernel, tiling: tw.TileOffsets, axis: int) -> None:
     size, offset = tiling.tile[axis], tiling.offsets[axis]
     for op in (tiling, *kernel.walk(tw.TileCount)):
         op.tile = (*op.tile[:axis], 2 * size, *op.tile[axis + 1 :])
-    if axis == len(tiling.tile) - 2:
+    if axis == len(tiling.tile) - 2 + tiling.sideways:
         tiling.band = max(tiling.band // 2, 1)
     with after(tiling):
         own = value_of(Int(offset) + _rank() * size, offset.type.width)

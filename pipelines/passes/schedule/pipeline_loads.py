@@ -70,6 +70,7 @@ def pipeline_loads(kernel: Kernel) -> None:
 
 def _say_why_not(kernel: Kernel, read: GlobalRead, reason: str) -> None:
     missed = "this gather is not asynchronous" if isinstance(read, tw.Gather) else "this load does not use TMA"
+    missed = "this read is not asynchronous" if kernel.target.compute_warps_copy else missed
     kernel.remark(read, f"{missed}: {reason}")
 
 
@@ -106,39 +107,45 @@ def _new_ring(kernel: Kernel, groups: list[LoadGroup]) -> ir.Value:
 def _route(kernel: Kernel, group: LoadGroup, ring: ir.Value, top: ir.OpView) -> None:
     """Adds the producer's ops and the consumer's to the same block. `assign-roles` tells them apart."""
     leader, statements = group.leader, group.statements
-    buffers = []
-    for load in group.loads:
+    # The loads that fill one operand share its buffer.
+    holders = {load: load.filling.memory if load.filling else load.op.tile for load in group.loads}
+    buffers = {}
+    for load in (load for load in group.loads if holders[load] not in buffers):
         name = name_of(load.op.location) or f"tile of {view_of(kernel, load.op.memory).argument.name}"
         with before(top), renamed(load.op.location, name):
-            buffers.append(tw.Alloc(load.buffer_type, ring).buffer)
+            buffers[holders[load]] = tw.Alloc(load.buffer_type, ring).buffer
 
     # Only at the last of the loads are the offsets of all known.
     last_position = max(group.first, *(load.position for load in group.loads))
     with before(statements[last_position], leader):
         slot = tw.Acquire(ring, token_type("slot")).slot
-        for load, buffer in zip(group.loads, buffers, strict=True):
+        stages = {}
+        for load, holder in holders.items():
             with load.op.location:
-                load.method.start_load(kernel, load.op, tw.StageOf(buffer, slot, buffer.type).view)
+                if holder not in stages:
+                    stages[holder] = tw.StageOf(buffers[holder], slot, load.buffer_type).view
+                load.method.start_load(kernel, load.op, stages[holder], load.corner)
         tw.Commit(ring, slot)
 
     with before(statements[group.first], leader):
         slot = tw.Wait(ring, token_type("slot")).slot
-        stages = [tw.StageOf(buffer, slot, buffer.type).view for buffer in buffers]
-    for load, stage in zip(group.loads, stages, strict=True):
+        stages = {holder: tw.StageOf(buffer, slot, buffer.type).view for holder, buffer in buffers.items()}
+    for load, holder in holders.items():
         if load.filling:
-            load.filling.memory.replace_all_uses_except(stage, load.filling.operation)
+            for reader in (user for user in users(holder) if not isinstance(user, tw.Store)):
+                reader.operation.replace_uses_of_with(holder, stages[holder])
         else:
             with before(load.op):
-                load.op.tile.replace_all_uses_with(load_whole(stage, load.op.tile.type))
+                holder.replace_all_uses_with(load_whole(stages[holder], holder.type))
     with after(statements[group.last], leader):
         tw.Release(ring, slot)
 
 
 def _erase_original(load: EarlyLoad) -> None:
     if load.filling:
-        alloc = load.filling.memory.owner
+        buffer = load.filling.memory
         load.filling.erase()
         # What is left to use the tile is a gather's transposition.
-        for op in (alloc, *users(load.op.tile)):
+        for op in (*([] if users(buffer) else [buffer.owner]), *users(load.op.tile)):
             op.erase()
     load.op.erase()

@@ -19,7 +19,7 @@ from tilewright.dialect.types import (
     shared_type,
 )
 from tilewright.pipelines.analysis.budget import Frugality
-from tilewright.pipelines.analysis.coalescing import VECTOR_BYTES, coalesced, coalesced_in_bands, warp_band
+from tilewright.pipelines.analysis.coalescing import VECTOR_BYTES, coalesced, coalesced_in_bands, warp_patch
 from tilewright.pipelines.analysis.stores import PlainStore, stores_to_stage
 from tilewright.pipelines.analysis.views import GlobalAccesses, may_follow, view_of, writes_global
 from tilewright.pipelines.hardware.staging import staging_layout
@@ -55,7 +55,8 @@ def stage_stores(kernel: Kernel) -> None:
         buffer = next(pools[kind])
         with before(store):
             store_whole(buffer, store.tile)
-            tw.TmaStore(store.memory, buffer, store.offsets, add=store.is_atomic, band=_band(kernel, store, kind))
+            band, across = _patch(kernel, store, kind)
+            tw.TmaStore(store.memory, buffer, store.offsets, add=store.is_atomic, band=band, across=across)
             tw.StoreCommit()
         store.erase()
 
@@ -67,14 +68,15 @@ def _new_buffers(kernel: Kernel, store: tw.TileAccess, kind: ir.Type, most: int)
         return [tw.Alloc(kind).buffer for _ in range(count)]
 
 
-def _band(kernel: Kernel, store: tw.TileAccess, buffer: ir.Type) -> int | None:
-    """The rows that each warp can send by itself, so that one warpgroup's epilogue hides behind another's MMAs."""
-    band, layout = warp_band(layout_of(store.tile)), memory_of(buffer).layout
-    if band is None or layout.row_axes != [0] or not layout.swizzle:
-        return None
-    fits_a_box = band <= present(kernel.target.tma).most_box_extent
-    divides_rows = band % SWIZZLE_ROWS == 0 and layout.rows % (band * kernel.warps) == 0
-    return band if fits_a_box and divides_rows else None
+def _patch(kernel: Kernel, store: tw.TileAccess, buffer: ir.Type) -> tuple[int | None, int]:
+    """What each warp can send by itself, so that one warpgroup's epilogue hides behind another's MMAs."""
+    patch, layout = warp_patch(layout_of(store.tile), store.box[-1]), memory_of(buffer).layout
+    if patch is None or layout.row_axes != [0] or not layout.swizzle:
+        return None, 1
+    band, across = patch
+    fits_a_box = band <= present(kernel.target.tma).most_box_extent and layout.panels % across == 0
+    divides_rows = band % SWIZZLE_ROWS == 0 and layout.rows % (band * kernel.warps // across) == 0
+    return patch if fits_a_box and divides_rows else (None, 1)
 
 
 def _obstacle(kernel: Kernel, store: tw.TileAccess, layout: SharedLayout, tensors: GlobalAccesses) -> str | None:

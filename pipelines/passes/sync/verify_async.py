@@ -10,6 +10,7 @@ from tilewright.pipelines.analysis.hazards.messages import hazard_error
 from tilewright.pipelines.analysis.legality import check_legality
 from tilewright.pipelines.analysis.overlaps import check_overlaps
 from tilewright.pipelines.analysis.ownership import check_ownership
+from tilewright.pipelines.analysis.turns import check_turns_agree
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.passes.registry import kernel_pass
 
@@ -19,9 +20,8 @@ def verify_async(kernel: Kernel) -> None:
     """Refuses a placed kernel unless it can prove that its on-chip memory is used safely. It changes nothing.
 
     Regions and slots must be taken and given back once on every path, live buffers must not overlap, and every wait,
-    fence and barrier must be there. Whether the ends of a ring take the same number of turns, whether consumers that
-    skip slots keep to their turns, and the order of different roles' accesses to global memory are left to the
-    simulator.
+    fence and barrier must be there. The ends of a ring must take equally many slots. Where branches or skips decide
+    that, it is left to the simulator, as is the order of different roles' accesses to global memory.
     """
     with kernel.unchanging():
         _verify(kernel)
@@ -38,6 +38,7 @@ def _verify(kernel: Kernel) -> None:
             # Each raises unless one role is at that end.
             ends.role(kernel, producer=True)
             ends.role(kernel, producer=False)
+            check_turns_agree(ends)
     check_overlaps(kernel)
     find_hazards(kernel, _refuse, hoists=False)
 

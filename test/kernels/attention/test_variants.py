@@ -54,6 +54,17 @@ def test_a_window_with_grouped_heads(randn, queries, keys, window):
     assert_same_gradients(attention(q, k, v, window=window), expected, inputs, randn)
 
 
+def test_deterministic_gradients_need_no_atomics(randn, device):
+    q, k, v = inputs = randn(1, 4, 70, 32, grad=True), *(randn(1, 1, 200, 32, grad=True) for _ in range(2))
+    expected, _ = reference(q, k, v, banded(math.inf, 0, 130))
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_same_gradients(attention(q, k, v, True), expected, inputs, randn)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert not any("cp.reduce" in launch.ptx or "add.f32 [" in launch.ptx for launch in device.launches)
+
+
 @pytest.mark.parametrize("is_additive", [False, True])
 def test_a_mask_may_hide_whole_rows(randn, is_additive):
     q, k, v = inputs = [randn(2, 1, length, 32, grad=True) for length in (20, 70, 70)]
@@ -77,7 +88,7 @@ def test_keys_outside_a_range_may_be_nan(randn, device):
 
     expected, _ = reference(q, k.masked_fill(~inside, 0), v.masked_fill(~inside, 0), change)
     got = attention(q, k, v, causal=True, key_range=(starts, stops))
-    assert device.launches[0].mlir("async").count("tw.tma_load") == 5
+    assert device.launches[0].mlir("async").count("tw.tma_load") == 3
     assert_same_gradients(got, expected, (q, k, v), randn)
 
 

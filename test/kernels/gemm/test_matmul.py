@@ -8,7 +8,7 @@ import pytest
 import tilewright as tw
 from tilewright.kernels import matmul
 from tilewright.kernels.gemm import schedule as matmul_schedule
-from tilewright.kernels.gemm.schedule import Schedule
+from tilewright.kernels.gemm.schedule import Plan, Product, Schedule
 
 bf16, fp8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
@@ -142,7 +142,7 @@ def test_bad_calls_are_refused_before_a_launch(call, error, words):
 
 
 def plan(m, n, k, accumulators=1):
-    return matmul_schedule.plan(1, m, n, k, tw.bfloat16, accumulators, False, tw.Device("sm_90a", 132))
+    return matmul_schedule.plan(1, m, n, k, Product(tw.bfloat16, accumulators, False, tw.Device("sm_90a", 132)))[:2]
 
 
 def test_tiles_shrink_to_fill_the_gpu_and_to_fit_the_accumulators():
@@ -165,7 +165,7 @@ def test_a_short_matrix_gives_nearly_every_sm_its_own_part_of_the_weights():
 
 def test_a_grid_shrinks_only_a_little_and_only_to_fill_its_waves():
     def blocks(m):
-        return matmul_schedule.even_grid(Schedule(128, 256, 64), 1, m, 4096, 132)
+        return matmul_schedule.even_grid(Schedule(128, 256, 64), 1, m, 4096, tw.Device("sm_90a", 132))
 
     assert (blocks(4096), blocks(1024), blocks(1152)) == (128, None, None)
 
@@ -188,6 +188,8 @@ SCHEDULES = {
     "three warpgroups": (Schedule(192, 48, 64), 1),
     "paired": (Schedule(128, 64, 64, cluster=2), 1),
     "ping-pong": (Schedule(64, 32, 64, pingpong=True), 1),
+    "stream-K": (Schedule(64, 64, 32, stream_k=True), 4),
+    "stream-K in equal parts": (Schedule(80, 192, 32, swapped=True, stream_k=True), 4),
     "split": (Schedule(64, 64, 64, split=True), 3),
     "split with an empty part": (Schedule(64, 64, 128, split=True), 4),
 }
@@ -195,7 +197,7 @@ SCHEDULES = {
 
 @pytest.mark.parametrize("case", SCHEDULES)
 def test_every_kind_of_schedule_honours_the_epilogue(device, monkeypatch, case):
-    monkeypatch.setattr(matmul_schedule, "plan", lambda *problem: SCHEDULES[case])
+    monkeypatch.setattr(matmul_schedule, "plan", lambda *problem: Plan(*SCHEDULES[case]))
     a, b, bias, residual = whole(70, 264), whole(139, 264).T, whole(139), whole(70, 144)[:, :139]
     out = np.full((70, 144), 7, np.float16)
     # The launcher would replay an earlier case's launch for the same shapes, were it not for this closure.

@@ -40,7 +40,8 @@ def test_each_kind_of_scale(device, of_a, of_b):
 
 
 def test_a_large_product_is_promoted_by_three_warpgroups(device, monkeypatch):
-    chosen = matmul_schedule.plan(1, 8192, 8192, 8192, tw.float8_e4m3fn, 1, False, tw.Device("sm_90a", 132))
+    product = matmul_schedule.Product(tw.float8_e4m3fn, 1, False, tw.Device("sm_90a", 132))
+    chosen = matmul_schedule.plan(1, 8192, 8192, 8192, product)
     assert chosen[0].promote and chosen[0].rows == 192
     monkeypatch.setattr(matmul_schedule, "plan", lambda *problem: chosen)
     a, b, one = whole(201, K, dtype=e4m3), whole(N, K, dtype=e4m3).T, np.ones(1, np.float32)

@@ -226,8 +226,8 @@ def test_the_simulator_catches_a_hand_off_that_lacks_a_fence(name, monkeypatch):
     def mutate(ptx, **options):
         given = (each for each in (*options["args"], *options["reachable"]) if isinstance(each, np.ndarray))
         arrays = [(each, each.copy()) for each in given if each.flags.writeable]
-        assert not is_caught(ptx, arrays, options)
         verdicts.extend((what, is_caught(text, arrays, options)) for what, text in weakenings(ptx))
+        assert not is_caught(ptx, arrays, options)
 
     (launch, redundant), verdicts = HAND_OFFS[name], []
     monkeypatch.setattr("tilewright.runtime.launch.simulated.run_ptx", mutate)

@@ -12,17 +12,16 @@
 // CHECK:          "tw.load"{{.*}} : (!tw.shared
 // CHECK:          arith.mulf
 // HOPPER:         "tw.wgmma"{{.*}} : (tensor
-// BLACKWELL:      "tw.mma"{{.*}} : (!tw.tmem
+// BLACKWELL:      "tw.store"{{.*}} : (!tw.tmem
 // CHECK:          tw.role = "compute"
 // HOPPER:         scf.for
 // HOPPER:         "tw.acquire"
 // HOPPER-COUNT-2: "tw.tma_load"
 // HOPPER-NEXT:    "tw.commit"
 // HOPPER:         tw.role = "load"
-// BLACKWELL:      scf.for
 // BLACKWELL:      "tw.tma_load"
-// BLACKWELL:      scf.for
-// BLACKWELL:      "tw.tma_load"
+// BLACKWELL:      "tw.mma"{{.*}} : (!tw.tmem
+// BLACKWELL:      tw.role = "mma"
 
 // The fence that the slot's release needs is hidden behind the running product.
 // PLACED:      "tw.wgmma"

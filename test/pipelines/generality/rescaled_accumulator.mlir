@@ -12,13 +12,14 @@
 // CHECK:         arith.mulf
 // HOPPER:        "tw.wgmma"
 // BLACKWELL:     "tw.store"{{.*}} : (!tw.tmem
-// BLACKWELL:     "tw.mma"
 // CHECK:         tw.role = "compute"
 // CHECK:         scf.for
 // CHECK:         "tw.acquire"
 // CHECK-COUNT-2: "tw.tma_load"
 // CHECK-NEXT:    "tw.commit"
 // CHECK:         tw.role = "load"
+// BLACKWELL:     "tw.mma"
+// BLACKWELL:     tw.role = "mma"
 func.func @rescaled_accumulator(%x: !halves {tw.dense = 1, tw.aligned}, %out: !floats, %depth: i32) {
   %c0 = arith.constant 0 : i32
   %c128 = arith.constant 128 : i32

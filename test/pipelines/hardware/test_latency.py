@@ -21,7 +21,8 @@ def test_wide_wgmmas_reach_the_h100s_published_rate(dtype, published):
 
 
 def test_a_step_of_a_gemm_agrees_with_the_fitted_model():
-    fitted = Costs().multiply * 128 * 256 * CYCLES_IN_A_MICROSECOND
+    costs = Costs()
+    fitted = (costs.multiply * 128 * 256 + costs.fetch_power * (128 + 256)) * CYCLES_IN_A_MICROSECOND
     assert UNITS["wgmma"].latency(128, 256, 64, tw.bfloat16).busy == pytest.approx(fitted, rel=0.1)
 
 
@@ -49,7 +50,9 @@ def test_a_product_pays_for_whole_instructions(name, padded):
 def test_a_load_agrees_with_the_fitted_model(name, instructions):
     latency, costs = UNITS[name].latency(128, 64, tw.float16), Costs()
     assert latency.instructions == instructions
-    assert latency.busy == pytest.approx(128 * costs.fetch * CYCLES_IN_A_MICROSECOND, rel=0.05)
+    assert latency.busy == pytest.approx(
+        128 * (costs.crowded_fetch + costs.fetch_power) * CYCLES_IN_A_MICROSECOND, rel=0.05
+    )
     assert latency.ready - latency.busy == pytest.approx(costs.latency * CYCLES_IN_A_MICROSECOND, rel=0.05)
 
 

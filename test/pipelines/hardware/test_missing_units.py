@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fuzz.compare import check, draw
+from fuzz.compare import check
 
 import tilewright as tw
 from support.small_kernels import small_integers
@@ -120,9 +120,7 @@ def test_a_softmax_is_spread_only_where_there_are_clusters(target):
 def test_random_kernels(target, number, monkeypatch):
     texts, real = [], compiling.keep_compiled
     monkeypatch.setattr(compiling, "keep_compiled", lambda key, binary: texts.append(binary.ptx) or real(key, binary))
-    # A target without fp8 conversions refuses those types.
-    seeds = [seed for seed in range(20) if "float8" not in str(draw(seed)[0])]
-    outcome = check(seeds[2 * list(MADE_UP.values()).index(target) + number], [target])
+    outcome = check(2 * list(MADE_UP.values()).index(target) + number, [target])
     assert not outcome.failures, str(outcome)
     (ptx,) = texts
     assert used_by(ptx) <= parts_of(target)
@@ -169,25 +167,6 @@ def test_a_cluster_is_refused_where_there_are_none(monkeypatch, tmp_path):
     text = tw.jit(gemm, cluster=2).compile(*gemm_arguments(), target=HOPPER).mlir("placed")
     with pytest.raises(tw.CompileError, match="sm_90a has no clusters"):
         load_for(install(monkeypatch, "few features"), text, tmp_path)
-
-
-def widen(x, out):
-    out.store((0,), x.load((0,), (128,)).to(tw.float32))
-
-
-def add_to(x, out):
-    out.atomic_add((0,), x.load((0,), (128,)))
-
-
-@pytest.mark.parametrize(
-    ("function", "dtypes", "missing"),
-    [(widen, (tw.float8_e4m3fn, tw.float32), "fp8 conversions"), (add_to, (tw.bfloat16,) * 2, "bf16 atomics")],
-)
-def test_arithmetic_that_the_target_lacks_is_a_located_error(function, dtypes, missing, monkeypatch):
-    plain = install(monkeypatch, "nothing")
-    with pytest.raises(tw.CompileError, match=f"cannot run on sm_80, which has no {missing}") as caught:
-        tw.jit(function).compile(*(tw.spec(dtype, 1) for dtype in dtypes), target=plain)
-    assert caught.value.span.line == function.__code__.co_firstlineno + 1
 
 
 def test_tensor_memory_and_its_unit_come_together():

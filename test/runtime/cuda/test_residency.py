@@ -43,6 +43,6 @@ def test_blocks_share_an_sm_that_the_driver_counts_as_full(monkeypatch, columns,
     binary = add.compile(vector, vector, vector, target=BLACKWELL)._binary
     launch = dataclasses.replace(binary.launch, threads=128, tmem_columns=columns, cluster=cluster)
     device = object.__new__(gpu.Gpu)
-    device._target = BLACKWELL
+    device._target, device._requested = BLACKWELL, None
     monkeypatch.setattr(gpu, "call", lambda *_: driver_says)
     assert device._resident_programs(None, dataclasses.replace(binary, launch=launch), 148) == programs

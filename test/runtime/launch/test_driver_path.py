@@ -250,7 +250,7 @@ def test_caches_stay_bounded_under_changing_shapes(monkeypatch):
     for cache in caches:
         monkeypatch.setattr(cache, "_capacity", 64)
     x, out = tw.to_device(ramp(64)), tw.empty(64, tw.float32)
-    for size in sorted([*range(2, 40)] * 2):
+    for size in sorted([*range(2, 40)] * 3):
         adding(x[:size], x[:size], out[:size])
     assert_array_equal(out.numpy()[:39], 2 * ramp(39))
     assert max(map(len, caches)) <= 8

@@ -32,12 +32,12 @@ func.func @the_authors_choice_is_kept() attributes {tw.options = {warps = 2}} {
 !b = tensor<64x128xf16>
 !acc = tensor<128x128xf32>
 // CHECK-LABEL: @a_dot_gets_a_warpgroup_for_each_64_rows_and_tiles_in_bands
-func.func @a_dot_gets_a_warpgroup_for_each_64_rows_and_tiles_in_bands(%t: i32, %size: i32) {
+func.func @a_dot_gets_a_warpgroup_for_each_64_rows_and_tiles_in_bands(%x: !tw.global<tensor<?x?xf16>>, %t: i32, %size: i32) {
   // CHECK-SAME: tw.warps = 8
   // CHECK:      "tw.tile_offsets"{{.*}}band = {{[0-9]+}}
   %m, %n = "tw.tile_offsets"(%t, %size, %size) {tile = array<i64: 128, 128>} : (i32, i32, i32) -> (i32, i32)
-  %a = arith.constant dense<1.0> : !a
-  %b = arith.constant dense<1.0> : !b
+  %a = "tw.load"(%x, %m, %t) : (!tw.global<tensor<?x?xf16>>, i32, i32) -> !a
+  %b = "tw.load"(%x, %t, %n) : (!tw.global<tensor<?x?xf16>>, i32, i32) -> !b
   %zeros = arith.constant dense<0.0> : !acc
   %sum = "tw.dot"(%a, %b, %zeros) : (!a, !b, !acc) -> !acc
   return

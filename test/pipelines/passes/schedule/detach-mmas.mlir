@@ -33,15 +33,17 @@ func.func @one_accumulator_fills_while_the_other_drains(
   return
 }
 
-// CHECK-LABEL: @an_accumulator_that_the_loop_reads_is_awaited_at_once
-func.func @an_accumulator_that_the_loop_reads_is_awaited_at_once(
+// CHECK-LABEL: @an_accumulator_that_the_loop_reads_goes_back_and_forth
+func.func @an_accumulator_that_the_loop_reads_goes_back_and_forth(
     %x: !halves {tw.dense = 1, tw.aligned}, %out: !floats, %depth: i32) {
   %c0 = arith.constant 0 : i32
   %c64 = arith.constant 64 : i32
-  // CHECK-SAME: they also work on the accumulator
+  // CHECK:      %[[RING:.*]] = "tw.new_ring"() {least = 1 : i64, stages = 1
+  // CHECK:      arith.addf
+  // CHECK:      "tw.commit"(%[[RING]]
+  // CHECK:      %[[FULL:.*]] = "tw.wait"(%[[RING]])
   // CHECK:      "tw.mma"
-  // CHECK-NEXT: "tw.commit"{{.*}} {after_mma}
-  // CHECK-NEXT: "tw.wait"
+  // CHECK-NEXT: "tw.release"(%[[RING]], %[[FULL]]) {after_mma}
   %zeros = arith.constant dense<0.0> : !acc
   %sum = scf.for %k = %c0 to %depth step %c64 iter_args(%acc = %zeros) -> !acc : i32 {
     %a = "tw.load"(%x, %c0, %k) : (!halves, i32, i32) -> !operand

@@ -293,3 +293,55 @@ func.func @buffer_past_the_end_of_shared_memory() {
   %buffer = "tw.alloc"() {offset = 232448} : () -> !tw.shared<tensor<256xf32>, {}>
   return
 }
+
+// -----
+func.func @consumer_that_takes_a_turn_too_many() {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %filled = arith.constant 5 : i32
+  %used = arith.constant 6 : i32
+  %ring = "tw.new_ring"() {stages = 2, offset = 0} : () -> !tw.ring
+  scf.execute_region no_inline {
+    scf.for %i = %c0 to %used step %c1 : i32 {
+      // expected-error @below {{this waits for more slots than are ever filled}}
+      %slot = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+      "tw.release"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    }
+    scf.yield
+  } {tw.role = "compute", tw.warps = array<i64: 0, 4>}
+  scf.execute_region no_inline {
+    scf.for %i = %c0 to %filled step %c1 : i32 {
+      // expected-note @below {{they are filled here}}
+      %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+      "tw.commit"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    }
+    scf.yield
+  } {tw.role = "load", tw.warps = array<i64: 4, 1>}
+  return
+}
+
+// -----
+func.func @producer_that_overfills_its_ring() {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %filled = arith.constant 8 : i32
+  %used = arith.constant 5 : i32
+  %ring = "tw.new_ring"() {stages = 2, offset = 0} : () -> !tw.ring
+  scf.execute_region no_inline {
+    scf.for %i = %c0 to %used step %c1 : i32 {
+      // expected-note @below {{they are used here}}
+      %slot = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+      "tw.release"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    }
+    scf.yield
+  } {tw.role = "compute", tw.warps = array<i64: 0, 4>}
+  scf.execute_region no_inline {
+    scf.for %i = %c0 to %filled step %c1 : i32 {
+      // expected-error @below {{this fills more slots than are ever used}}
+      %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+      "tw.commit"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    }
+    scf.yield
+  } {tw.role = "load", tw.warps = array<i64: 4, 1>}
+  return
+}

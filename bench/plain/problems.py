@@ -1,0 +1,94 @@
+"""Inputs for the kernels at any size, with the right results. Both the benchmark and the tests use them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Problem(NamedTuple):
+    """A kernel takes the `inputs`, an `out` and one `constant`. Its twin also takes a `grid` and `sizes`."""
+
+    inputs: tuple[Any, ...]
+    out: Any
+    constant: int
+    grid: tuple[int, ...]
+    sizes: tuple[int, ...]
+    reference: Callable[[], Any]
+
+
+def _normal(*shape: int, scale: float = 1) -> Any:
+    return (torch.randn(shape) * scale).bfloat16()
+
+
+def _tiles(extent: int) -> int:
+    return -(-extent // 128)
+
+
+def _by_head(function: Callable[..., Any], *tensors: Any) -> Any:
+    return torch.stack([function(*(each.float() for each in head)) for head in zip(*tensors, strict=True)])
+
+
+def retention(heads: int, length: int, dim: int) -> Problem:
+    q, k, v = (_normal(heads, length, dim, scale=dim**-0.25) for _ in range(3))
+    rates, at = -(2.0 ** -torch.linspace(4, 9, heads)), torch.arange(length, device=q.device)
+
+    def head(q: Any, k: Any, v: Any, rate: Any) -> Any:
+        return (q @ k.T * torch.exp2(rate * (at[:, None] - at).clamp(min=0))).tril() @ v
+
+    inputs = q, k, v, rates
+    return Problem(
+        inputs, torch.empty_like(q), dim, (_tiles(length), heads), (length,), lambda: _by_head(head, *inputs)
+    )
+
+
+def query_gradient(heads: int, length: int, dim: int) -> Problem:
+    inputs = *(_normal(heads, length, dim, scale=dim**-0.25) for _ in range(4)), *torch.rand(2, heads, length)
+
+    def head(q: Any, k: Any, v: Any, grad: Any, lse: Any, delta: Any) -> Any:
+        return (torch.exp2(q @ k.T - lse[:, None]) * (grad @ v.T - delta[:, None])) @ k
+
+    out = torch.empty_like(inputs[0])
+    return Problem(inputs, out, dim, (_tiles(length), heads), (length,), lambda: _by_head(head, *inputs))
+
+
+def two_layers(rows: int, hidden: int, dim: int) -> Problem:
+    x, up, down = _normal(rows, dim), _normal(hidden, dim, scale=dim**-0.5), _normal(hidden, dim)
+
+    def reference() -> Any:
+        return (x.float() @ up.float().T).relu().square() @ down.float()
+
+    return Problem((x, up, down), torch.empty_like(x), dim, (_tiles(rows),), (rows, hidden), reference)
+
+
+def nearest(rows: int, count: int, dim: int) -> Problem:
+    x, centres = _normal(rows, dim), _normal(count, dim)
+    lengths = centres.float().square().sum(1)
+
+    def reference() -> Any:
+        return (lengths - 2 * x.float() @ centres.float().T).amin(1)
+
+    return Problem((x, centres, lengths), torch.empty(rows), dim, (_tiles(rows),), (rows, count), reference)
+
+
+def lora(m: int, n: int, k: int, rank: int = 32) -> Problem:
+    x, w, a, b = _normal(m, k), _normal(n, k), _normal(rank, k), _normal(n, rank, scale=rank**-0.5)
+
+    def reference() -> Any:
+        return x.float() @ (w.float() + b.float() @ a.float()).T
+
+    return Problem((x, w, a, b), x.new_empty(m, n), rank, (_tiles(m) * _tiles(n),), (m, n, k), reference)
+
+
+def paged_prefill(heads: int, length: int, dim: int) -> Problem:
+    pages = -(-length // 64) * 4
+    q, k, v = _normal(heads, length, dim, scale=dim**-0.5), *(_normal(heads * pages, 16, dim) for _ in range(2))
+    table = torch.randperm(heads * pages, dtype=torch.int32).view(heads, pages)
+
+    def head(q: Any, k: Any, v: Any) -> Any:
+        return torch.softmax(q @ k.flatten(0, 1).T * 0.6931472, 1) @ v.flatten(0, 1)
+
+    def reference() -> Any:
+        return _by_head(head, q, k[table], v[table])
+
+    return Problem((q, k, v, table), torch.empty_like(q), dim, (_tiles(length), heads), (length, pages), reference)

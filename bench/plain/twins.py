@@ -1,0 +1,110 @@
+"""The kernels of `kernels.py` in Triton, with masked loads of contiguous tensors. Sizes follow the other arguments."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def load(base, rows, columns, stride, height):
+    return tl.load(base + rows[:, None] * stride + columns[None, :], (rows < height)[:, None], 0.0)
+
+
+@triton.jit
+def store(base, rows, columns, stride, height, tile):
+    tl.store(base + rows[:, None] * stride + columns[None, :], tile, (rows < height)[:, None])
+
+
+@triton.jit
+def retention(q, k, v, rates, out, D: tl.constexpr, S, BM: tl.constexpr = 128, BN: tl.constexpr = 64):
+    m, h = tl.program_id(0) * BM, tl.program_id(1)
+    rows, d, head, rate = m + tl.arange(0, BM), tl.arange(0, D), h * S * D, tl.load(rates + h)
+    queries, acc = load(q + head, rows, d, D, S), tl.zeros((BM, D), tl.float32)
+    for n in range(0, m + BM, BN):
+        keys = n + tl.arange(0, BN)
+        gap = rows[:, None] - keys[None, :]
+        weights = tl.dot(queries, load(k + head, keys, d, D, S).T) * tl.exp2(rate * gap)
+        acc = tl.dot(tl.where(gap >= 0, weights, 0.0).to(queries.dtype), load(v + head, keys, d, D, S), acc)
+    store(out + head, rows, d, D, S, acc)
+
+
+@triton.jit
+def query_gradient(q, k, v, grad, lse, delta, dq, D: tl.constexpr, S, BM: tl.constexpr = 128, BN: tl.constexpr = 64):
+    rows, h = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1)
+    d, head = tl.arange(0, D), h * S * D
+    queries, given = load(q + head, rows, d, D, S), load(grad + head, rows, d, D, S)
+    norm, shift = tl.load(lse + h * S + rows, rows < S)[:, None], tl.load(delta + h * S + rows, rows < S)[:, None]
+    acc = tl.zeros((BM, D), tl.float32)
+    for n in range(0, S, BN):
+        columns = n + tl.arange(0, BN)
+        keys, values = load(k + head, columns, d, D, S), load(v + head, columns, d, D, S)
+        change = tl.exp2(tl.dot(queries, keys.T) - norm) * (tl.dot(given, values.T) - shift)
+        acc = tl.dot(change.to(keys.dtype), keys, acc)
+    store(dq + head, rows, d, D, S, acc)
+
+
+@triton.jit
+def two_layers(x, up, down, out, D: tl.constexpr, M, H, BM: tl.constexpr = 128, BH: tl.constexpr = 64):
+    at, d = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D)
+    rows, acc = load(x, at, d, D, M), tl.zeros((BM, D), tl.float32)
+    for h in range(0, H, BH):
+        units = h + tl.arange(0, BH)
+        hidden = tl.dot(rows, load(up, units, d, D, H).T)
+        acc = tl.dot((tl.maximum(hidden, 0) * hidden).to(rows.dtype), load(down, units, d, D, H), acc)
+    store(out, at, d, D, M, acc)
+
+
+@triton.jit
+def nearest(x, centres, lengths, best, D: tl.constexpr, M, N, BM: tl.constexpr = 128, BN: tl.constexpr = 128):
+    rows, d = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D)
+    points, least = load(x, rows, d, D, M), tl.full((BM,), float("inf"), tl.float32)
+    for n in range(0, N, BN):
+        at = n + tl.arange(0, BN)
+        distances = tl.load(lengths + at, at < N, 0.0)[None, :] - 2 * tl.dot(points, load(centres, at, d, D, N).T)
+        least = tl.minimum(least, tl.min(tl.where((at < N)[None, :], distances, float("inf")), 1))
+    tl.store(best + rows, least, rows < M)
+
+
+@triton.jit
+def lora(
+    x, w, a, b, out, R: tl.constexpr, M, N, K, BM: tl.constexpr = 128, BN: tl.constexpr = 128, BK: tl.constexpr = 64
+):
+    # Programs go down bands of 8 rows of tiles, which keeps both operands in L2.
+    per_band = 8 * tl.cdiv(N, BN)
+    top, place = tl.program_id(0) // per_band * 8, tl.program_id(0) % per_band
+    height = tl.minimum(8, tl.cdiv(M, BM) - top)
+    down, across = (top + place % height) * BM + tl.arange(0, BM), place // height * BN + tl.arange(0, BN)
+    acc, low, r = tl.zeros((BM, BN), tl.float32), tl.zeros((BM, R), tl.float32), tl.arange(0, R)
+    for k in range(0, K, BK):
+        depth = k + tl.arange(0, BK)
+        rows = load(x, down, depth, K, M)
+        acc += tl.dot(rows, load(w, across, depth, K, N).T)
+        low += tl.dot(rows, load(a, r, depth, K, R).T)
+    store(out, down, across, N, M, tl.dot(low.to(x.dtype.element_ty), load(b, across, r, R, N).T, acc))
+
+
+@triton.jit
+def paged_prefill(
+    q,
+    k,
+    v,
+    table,
+    out,
+    D: tl.constexpr,
+    S,
+    PAGES,
+    BM: tl.constexpr = 128,
+    BN: tl.constexpr = 64,
+    PAGE: tl.constexpr = 16,
+):
+    rows, h = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1)
+    d, slots = tl.arange(0, D), tl.arange(0, BN)
+    queries, acc = load(q + h * S * D, rows, d, D, S), tl.zeros((BM, D), tl.float32)
+    top, total = tl.full((BM,), float("-inf"), tl.float32), tl.zeros((BM,), tl.float32)
+    for n in range(0, PAGES, BN // PAGE):
+        at = (tl.load(table + h * PAGES + n + slots // PAGE) * PAGE + slots % PAGE)[:, None] * D + d[None, :]
+        scores = tl.dot(queries, tl.load(k + at).T)
+        new = tl.maximum(top, tl.max(scores, 1))
+        weights, decay = tl.exp2(scores - new[:, None]), tl.exp2(top - new)
+        top, total = new, total * decay + tl.sum(weights, 1)
+        acc = tl.dot(weights.to(queries.dtype), tl.load(v + at), acc * decay[:, None])
+    store(out + h * S * D, rows, d, D, S, acc / total[:, None])

@@ -1,0 +1,1 @@
+"""Measures many schedules of `matmul` on random shapes, and fits the constants of its cost model to them."""

@@ -1,0 +1,49 @@
+import itertools
+
+from mlir import ir
+
+from tilewright.core.targets import WARPGROUP_WARPS
+from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import Stage
+from tilewright.dialect.verify import walk
+from tilewright.pipelines.analysis.costs import timeline_of
+from tilewright.pipelines.analysis.dependences import awaited_products
+from tilewright.pipelines.analysis.flow import is_loop
+from tilewright.pipelines.analysis.turns import joins_warpgroups
+from tilewright.pipelines.ir.kernel import Kernel
+from tilewright.pipelines.ir.rewrite import after, before, body_of
+from tilewright.pipelines.passes.registry import kernel_pass
+from tilewright.pipelines.planning.timeline import Unit
+
+# With less arithmetic than this share of the products' time, there is too little to hide.
+_LEAST_SHARE = 0.25
+
+
+@kernel_pass(on=Stage.ASYNC)
+def take_turns(kernel: Kernel) -> None:
+    """Makes a role's warpgroups start a loop's wgmmas by turns, so that one computes while another multiplies.
+
+    This applies where an iteration starts all its wgmmas together, and no barrier brings the warpgroups back in step.
+    """
+    if kernel.options.turns == 0 or kernel.options.overlap == 0 or kernel.options.pingpong or not kernel.roles:
+        return
+    for loop in filter(is_loop, kernel.walk()):
+        products = awaited_products(loop)
+        if products and kernel.role_around(loop).warps > WARPGROUP_WARPS and _gains(kernel, loop, products):
+            with before(products[0]):
+                tw.TakeTurn()
+            with after(products[-1]):
+                tw.PassTurn()
+
+
+def _gains(kernel: Kernel, loop: ir.OpView, products: list[tw.Wgmma]) -> bool:
+    if any(map(joins_warpgroups, walk(loop))):
+        return False
+    statements = itertools.dropwhile(lambda op: op != products[0], body_of(loop))
+    between = itertools.takewhile(lambda op: op != products[-1], statements)
+    if len(products) < 2 or any(isinstance(op, tw.WgmmaWait) or op.regions for op in between):
+        return False
+    times = timeline_of(kernel, loop)
+    share = max(times.load(Unit.ARITHMETIC), times.load(Unit.SPECIAL)) / times.load(Unit.TENSOR)
+    # Two warpgroups that mostly compute would only hold each other up.
+    return share >= _LEAST_SHARE and (share < 1 or kernel.role_around(loop).warps > 2 * WARPGROUP_WARPS)

@@ -1,0 +1,98 @@
+"""The orders in which tiles, and their steps, are dealt out: each must be done exactly once."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+RANDOM = np.random.default_rng(0)
+
+
+@tw.jit
+def note_order(x, visits, shrinks: tw.constexpr):
+    for b, m, h in tw.tiles(visits.shape, (1, 1, 1)):
+        acc = tw.zeros((8, 8), tw.float32)
+        for _ in range(m, 1) if shrinks else range(0, m - 1000):
+            acc = tw.dot(x.load((0, 0), (8, 8)), x.load((0, 0), (8, 8)), acc)
+        visits.atomic("add", (b, m, h), 1 + tw.sum(acc).to(tw.int32))
+
+
+@pytest.mark.parametrize("shrinks", [False, True])
+@pytest.mark.parametrize(("shape", "programs"), [((1, 1, 1), 1), ((2, 5, 3), 4), ((1, 13, 2), 3), ((3, 2, 1), 7)])
+def test_uneven_tiles_are_each_taken_once(device, shape, programs, shrinks):
+    visits = np.zeros(shape, np.int32)
+    note_order[programs](np.zeros((8, 8), np.float32), visits, shrinks)
+    assert (visits == 1).all()
+    assert "longest first" in device.launches[0].explain()
+
+
+@tw.jit(stream_k=True)
+def gated(x, w, v, start, out):
+    for m, n in tw.tiles(out.shape, (64, 32)):
+        gate, up = start.load((m, n), (64, 32)), tw.zeros((64, 32), tw.float32)
+        for k in range(0, x.shape[1], 16):
+            rows = x.load((m, k), (64, 16))
+            gate += rows @ w.load((n, k), (32, 16)).T
+            up = tw.dot(rows, v.load((n, k), (32, 16)).T, up)
+        out.store((m, n), tw.maximum(gate, up))
+
+
+def operands(m, n, k, draw):
+    return *(draw((rows, k)).astype(np.float16) for rows in (m, n, n)), draw((m, n)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "programs"),
+    [(64, 32, 160, 4), (70, 72, 120, 4), (64, 96, 200, 4), (64, 64, 0, 4), (64, 128, 48, 4), (64, 32, 80, 4)],
+)
+def test_stream_k_sums_every_step_once_and_runs_the_epilogue_on_the_total(device, m, n, k, programs):
+    x, w, v, start = operands(m, n, k, lambda shape: RANDOM.integers(-3, 4, shape))
+    out = np.full((m, n), np.nan, np.float32)
+    gated[programs](x, w, v, start, out)
+    assert (out == np.maximum(start + x.astype("f") @ w.T, x.astype("f") @ v.T)).all()
+    assert "bar.red.or" in device.launches[0].ptx
+
+
+def test_stream_k_gives_the_same_bits_whichever_program_finishes_last():
+    inputs, results = operands(64, 32, 256, RANDOM.standard_normal), set()
+    for seed in range(5):
+        with tw.simulate("sm_90a", seed=seed, sms=5):
+            gated(*inputs, out := np.empty((64, 32), np.float32))
+        results.add(out.tobytes())
+    assert len(results) == 1
+
+
+def test_stream_k_says_why_it_does_not_apply():
+    @tw.jit(stream_k=True)
+    def triangle(x, out):
+        for m, n in tw.tiles(out.shape, (64, 64)):
+            acc = tw.zeros((64, 64), tw.float32)
+            for k in range(0, m, 64):
+                acc = tw.dot(x.load((m, k), (64, 64)), x.load((k, n), (64, 64)), acc)
+            out.store((m, n), acc)
+
+    matrix = tw.spec(tw.float16, 2)
+    assert "may take different numbers of steps" in triangle.compile(matrix, matrix, target="sm_90a").explain()
+
+
+@tw.jit
+def masked_sum(x, out, offset, limit, hides_where_true: tw.constexpr):
+    acc = tw.zeros((64, 64), tw.float32)
+    for n in range(0, 192, 64):
+        gap = (n + offset + tw.arange(64))[None, :] - tw.arange(64)[:, None]
+        product = tw.dot(x.load((0, 0), (64, 16)), x.load((0, 0), (64, 16)).T)
+        hidden = (gap > limit) | (gap < 0)
+        acc += (
+            tw.where(hidden, 0.0, product) if hides_where_true else tw.where((gap <= limit) & (gap >= 0), product, 0.0)
+        )
+    out.store((0, 0), acc)
+
+
+@pytest.mark.parametrize("hides_where_true", [False, True])
+@pytest.mark.parametrize(("offset", "limit"), [(63, 190), (62, 189), (0, 127), (2**31 - 100, 2**31 - 1)])
+def test_a_mask_is_skipped_only_where_it_hides_nothing(device, offset, limit, hides_where_true):
+    out = np.zeros((64, 64), np.float32)
+    masked_sum(np.ones((64, 16), np.float16), out, offset, limit, hides_where_true)
+    gaps = (np.arange(192) + offset - np.arange(64)[:, None]).astype(np.int32).reshape(64, 3, 64)
+    assert (out == 16 * ((gaps >= 0) & (gaps <= limit)).sum(axis=1)).all()
+    assert "scf.if" in device.launches[0].mlir("async")
