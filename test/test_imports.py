@@ -48,6 +48,7 @@ PARTS = {
         "tuning": "core pipelines runtime jit",
         "transfers": "core runtime kernels",
         "tilewright": "core language runtime jit tuning transfers",
+        "inductor": "core runtime kernels pytorch tilewright",
         "cli": "core runtime jit tilewright",
         "__main__": "cli",
     },
