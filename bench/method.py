@@ -73,6 +73,19 @@ def on_gpu(call: Call, check: Check) -> Sampler:
     return sample
 
 
+def backward_of(function: Callable[..., Any], inputs: Sequence[Any], grad: Any) -> Call:
+    """A call that runs only the backward pass, on the stream that captures, where its forward pass has run."""
+
+    @functools.cache
+    def forward() -> tuple[Any, list[Any]]:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(_capture_stream()):
+            leaves = [each.detach().requires_grad_() for each in inputs]
+            return function(*leaves), leaves
+
+    return lambda: torch.autograd.grad(*forward(), grad, retain_graph=True)
+
+
 def on_host(repeats: int = 1, wait: bool = False) -> Callable[[Call, Check], Sampler]:
     """Times the host's share of each of `repeats` calls, or with `wait`, all until the GPU is idle."""
 
@@ -162,12 +175,12 @@ def measure(contest: Contest, skipped: Collection[str] = (), budget: float = 0.2
             notes.append(f"{name} failed: {summary_of(error)}")
     for name, (call, own) in contest.ceilings.items():
         samplers[name] = contest.timer(call, lambda result, own=own: _compare(result, own, 0))
-    medians = _in_turn(list(samplers.values()), contest.least_rounds, budget)
+    medians = in_turn(list(samplers.values()), contest.least_rounds, budget)
     seconds = dict(zip(samplers, medians, strict=True))
     return {"seconds": seconds, "work": contest.work, "unit": contest.unit, "group": contest.group, "notes": notes}
 
 
-def _in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float) -> list[float]:
+def in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float) -> list[float]:
     def rounds(count: int) -> list[list[float]]:
         pending: list[list[Callable[[], float]]] = [[] for _ in samplers]
         for turn in range(count):
@@ -188,7 +201,7 @@ def describe_card() -> dict[str, Any]:
     return {
         "card": torch.cuda.get_device_name(),
         "software": f"PyTorch {torch.__version__}, CUDA {torch.version.cuda}",
-        "empty_kernel_seconds": _in_turn([empty], 50, 0.05)[0],
+        "empty_kernel_seconds": in_turn([empty], 50, 0.05)[0],
     }
 
 

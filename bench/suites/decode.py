@@ -23,12 +23,18 @@ SHAPES = [
 ]
 
 
-def contest(shape: Shape) -> Contest:
-    q, (k, v) = randn(shape.batch, shape.heads, 1, shape.dim), shape.keys_and_values()
+def operands(shape: Shape) -> list[Any]:
+    return [randn(shape.batch, shape.heads, 1, shape.dim), *shape.keys_and_values()]
 
+
+def contest(shape: Shape) -> Contest:
+    return contest_on(*operands(shape))
+
+
+def contest_on(q: Any, k: Any, v: Any) -> Contest:
     def reference() -> Any:
         # The heads of a group become the queries of one head, so that no key is repeated.
-        return in_f32(q.view(shape.batch, shape.key_heads, -1, shape.dim), k, v).reshape(q.shape)
+        return in_f32(q.view(*k.shape[:2], -1, k.shape[3]), k, v).reshape(q.shape)
 
     return Contest(
         ours=lambda: kernels.attention(q, k, v),
