@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := core dialect kernels language pipelines runtime simulator
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types site
 
 demo: .venv/installed
 	$(BIN)/python examples/linear.py
@@ -11,6 +11,9 @@ test: .venv/installed
 	@mkdir -p build/reports
 	$(BIN)/lit --succinct --verbose --xunit-xml-output build/reports/lit.xml .
 	$(BIN)/pytest -q -n auto --junit-xml build/reports/pytest.xml
+
+site: .venv/installed
+	$(BIN)/mkdocs build
 
 lint: .venv/installed
 	$(BIN)/ruff check .
