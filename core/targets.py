@@ -56,6 +56,8 @@ class MmaUnit:
     joins_blocks: bool = False
     # Whether sums of fp8 products keep only about 14 bits, even in a float32 accumulator.
     truncates_fp8_sums: bool = False
+    # Whether it takes fp8 and fp4 with a scale for each short block along K.
+    has_block_scales: bool = False
 
     def takes(self, dtype: DType) -> bool:
         return dtype.name in self.dtypes
@@ -81,7 +83,9 @@ class TmaUnit(CopyUnit):
 _MMA_FLOATS = frozenset({"float16", "bfloat16", "float32", "float8_e4m3fn", "float8_e5m2"})
 
 WGMMA = MmaUnit("wgmma", _MMA_FLOATS | {"int8"}, accumulator="registers", rows=64, truncates_fp8_sums=True)
-TCGEN05 = MmaUnit("tcgen05", _MMA_FLOATS | {"int8"}, accumulator="tmem", rows=128, joins_blocks=True)
+TCGEN05 = MmaUnit(
+    "tcgen05", _MMA_FLOATS | {"int8"}, accumulator="tmem", rows=128, joins_blocks=True, has_block_scales=True
+)
 MMA_SYNC = MmaUnit("mma_sync", _MMA_FLOATS | {"int8"}, accumulator="registers", rows=16, most_columns=8, column_step=8)
 TMA = TmaUnit("tma")
 CP_ASYNC = CopyUnit("cp_async")
@@ -207,8 +211,9 @@ _BLACKWELL_FEATURES = _HOPPER_FEATURES | {Feature.TENSOR_MEMORY}
 
 _GEFORCE_FEATURES = _HOPPER_FEATURES - {Feature.MULTICAST}
 _ADA_MMA = replace(MMA_SYNC, truncates_fp8_sums=True)
+_GEFORCE_MMA = replace(MMA_SYNC, has_block_scales=True)
 _SMALL_SM: dict[str, Any] = {"shared_bytes": 101_376, "sm_shared_bytes": 102_400, "sm_warps": 48, "sm_blocks": 24}
-_B200 = Target("sm_100a", (10, 0), 87, TCGEN05, (TMA, CP_ASYNC), _BLACKWELL_FEATURES)
+_B200 = Target("sm_100a", (10, 0), 88, TCGEN05, (TMA, CP_ASYNC), _BLACKWELL_FEATURES)
 
 TARGETS = {
     target.name: target
@@ -219,15 +224,14 @@ TARGETS = {
             _B200,
             name="sm_103a",
             capability=(10, 3),
-            ptx_version=88,
             mma=replace(TCGEN05, dtypes=_MMA_FLOATS),
             spare_mma=replace(MMA_SYNC, dtypes=frozenset({"int8"})),
         ),
         Target("sm_80", (8, 0), 87, MMA_SYNC, (CP_ASYNC,), shared_bytes=166_912, sm_shared_bytes=167_936),
         Target("sm_86", (8, 6), 87, MMA_SYNC, (CP_ASYNC,), **dict[str, Any](_SMALL_SM, sm_blocks=16)),
         Target("sm_89", (8, 9), 87, _ADA_MMA, (CP_ASYNC,), frozenset({Feature.FP8_CONVERSIONS}), **_SMALL_SM),
-        Target("sm_120a", (12, 0), 87, MMA_SYNC, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
-        Target("sm_121a", (12, 1), 88, MMA_SYNC, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
+        Target("sm_120a", (12, 0), 87, _GEFORCE_MMA, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
+        Target("sm_121a", (12, 1), 88, _GEFORCE_MMA, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
     )
 }
 DEFAULT_TARGET = TARGETS["sm_90a"]

@@ -260,7 +260,8 @@ class Op(_OpView):
 
     def __init_subclass__(cls, name: str | None = None, stage: Stage = Stage.TILE, pure: bool = False) -> None:
         cls.fields = cls.fields | {key: value for key, value in vars(cls).items() if isinstance(value, Field)}
-        cls.rules = cls.rules + [value for value in vars(cls).values() if hasattr(value, "is_rule")]
+        inherited = [each for each in cls.rules if each.__name__ not in vars(cls)]
+        cls.rules = inherited + [value for value in vars(cls).values() if hasattr(value, "is_rule")]
         cls.traits = cls.traits | {
             value.kind if isinstance(value, ComputedTrait) else type(value): key
             for key, value in vars(cls).items()

@@ -23,7 +23,7 @@ from mlir import ir
 from tilewright.dialect.attributes import INT
 from tilewright.dialect.declare import Agent, Attribute, Effect, Op, Operand, Result, Trait, rule
 from tilewright.dialect.layouts.registers import Layout
-from tilewright.dialect.types import element_of, is_tile, shape_of
+from tilewright.dialect.types import bits_of, element_of, is_tile, shape_of
 
 # Where an op may stand
 
@@ -235,6 +235,21 @@ class Product(Op):
         if a.startswith("i"):
             return alike and a in ("i8", "i32") and acc == "i32"
         return alike and acc == ("f64" if a == "f64" else "f32")
+
+    def is_like(self, other: "Product") -> bool:
+        """Whether one kind of instruction computes both."""
+        return bits_of(self.a) == bits_of(other.a) and BlockScaled.of(self) == BlockScaled.of(other)
+
+
+@dataclass(frozen=True)
+class BlockScaled(Trait):
+    """The product multiplies each `block` of elements along K by a scale. With `is_fp4`, a byte holds two elements."""
+
+    block: int
+    is_fp4: bool
+
+    def scales_for(self, operand_bytes: int) -> int:
+        return operand_bytes * (1 + self.is_fp4) // self.block
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tilewright.core.errors import CompileError
 from tilewright.core.widths import Bits, bytes_for, elements_in
 from tilewright.dialect.layouts.registers import Layout
 from tilewright.dialect.layouts.shared import SharedLayout
-from tilewright.dialect.layouts.tmem import TmemLayout
+from tilewright.dialect.layouts.tmem import ScaleLayout, TmemLayout
 
 # Each type's number of parameters, and its entry in the reference.
 TYPES = {
@@ -29,7 +29,8 @@ TYPES = {
     "tmem": (
         2,
         "A buffer in tensor memory: `!tw.tmem<tensor<128x256xf32>, {}>`. Axis 0 is lanes. A role of one to three warps "
-        "reaches fewer lanes, which `{quarters = 1}` says.",
+        "reaches fewer lanes, which `{quarters = 1}` says. With `{scales = 1}` it holds block scales, as rows by "
+        "blocks, and only `tw.copy_scales` fills it.",
     ),
     "region": (0, "The columns of one `tcgen05.alloc`."),
     "ring": (0, "A queue of slots from one role to another."),
@@ -116,8 +117,8 @@ def _parse_memory(text: str) -> Memory | None:
 
 
 def _tmem_layout(shape: tuple[int, ...], bits: Bits, given: dict[str, int]) -> TmemLayout | None:
-    cells = TmemLayout(shape, bits, given.get("quarters", 4))
-    return cells if cells.is_valid() and given.keys() <= {"quarters"} else None
+    cells = (ScaleLayout if given.get("scales") else TmemLayout)(shape, bits, given.get("quarters", 4))
+    return cells if cells.is_valid() and given.keys() <= {"quarters", "scales"} else None
 
 
 def _shared_layout(shape: tuple[int, ...], bits: Bits, given: dict[str, int]) -> SharedLayout | None:
@@ -149,6 +150,14 @@ def shared_type(shape: Sequence[int], element: ir.Type, layout: SharedLayout | N
 def tmem_type(shape: Sequence[int], element: ir.Type, quarters: int = 4) -> ir.Type:
     options = "" if quarters == 4 else f"quarters = {quarters}"
     return ir.Type.parse(f"!tw.tmem<{tile_type(shape, element)}, {{{options}}}>")
+
+
+def scales_type(shape: Sequence[int], element: ir.Type) -> ir.Type:
+    return ir.Type.parse(f"!tw.tmem<{tile_type(shape, element)}, {{scales = 1}}>")
+
+
+def holds_scales(typed: ir.Value | ir.Type) -> bool:
+    return space_of(typed) == "tmem" and isinstance(memory_of(typed).cells, ScaleLayout)
 
 
 def token_type(name: str) -> ir.Type:
@@ -247,5 +256,7 @@ TILE = Constraint("a tile", lambda t: is_tile(t) and is_scalar(t.element_type), 
 GLOBAL = _memory("global", "a tensor")
 LIST = _memory("list", "a list of tensors")
 SHARED = _memory("shared", "a shared buffer")
-TMEM = _memory("tmem", "a TMem buffer")
+TMEM = Constraint("a TMem buffer", lambda t: space_of(t) == "tmem" and not holds_scales(t), "@tw::@tmem")
+SCALES = Constraint("a TMem buffer of scales", holds_scales, "@tw::@tmem")
+ANY_TMEM = _memory("tmem", "a TMem buffer")
 RING, SLOT, REGION = _token("ring"), _token("slot"), _token("region")

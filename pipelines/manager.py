@@ -25,6 +25,7 @@ from tilewright.pipelines.plugins import PluginPass, blamed_on
 PIPELINES = {
     Stage.ASYNC: {
         "simplify": "tile.simplify",
+        "expand-scales": "tile.expand_scales",
         "fold-additions": "tile.fold_additions",
         "skip-masks": "tile.skip_masks",
         "join-phases": "schedule.join_phases",
@@ -67,6 +68,7 @@ PIPELINES = {
 
 # A list of flags makes up its stage without these, since most kernels have no use for them.
 _OPTIONAL = {
+    "expand-scales",
     "fold-additions",
     "skip-masks",
     "join-phases",

@@ -15,6 +15,8 @@ from tilewright.core.widths import Bits, elements_in
 
 CELL_BYTES = 4
 HALF_LANES = WARP_SIZE // 2
+ATOM_ROWS = 128
+ATOM_COLUMNS = ATOM_ROWS // WARP_SIZE
 
 
 def quarters_for(warps: int) -> int:
@@ -75,3 +77,32 @@ class TmemLayout:
         row = coordinates[0] % self.lanes
         lane = row // self.quarter_lanes * WARP_SIZE + row % self.quarter_lanes
         return lane, coordinates[0] // self.lanes * self.row_columns + flat // self.packing
+
+
+@dataclass(frozen=True)
+class ScaleLayout(TmemLayout):
+    """The scales of a block-scaled MMA, as rows by blocks. An atom of 128 rows and 4 blocks takes 4 columns.
+
+    Row `r` is in lane `r % 32` of every quarter, and its 4 blocks are the bytes of one cell. Atoms run down the rows
+    first, so that an instruction finds those of all its rows side by side.
+    """
+
+    @property
+    def half(self) -> bool:
+        return False
+
+    @property
+    def atoms(self) -> tuple[int, int, int]:
+        """How many there are down and across, and the bytes of one."""
+        return -(-self.shape[0] // ATOM_ROWS), -(-self.shape[1] // CELL_BYTES), ATOM_ROWS * CELL_BYTES
+
+    @property
+    def columns(self) -> int:
+        return self.atoms[0] * self.atoms[1] * ATOM_COLUMNS
+
+    def is_valid(self) -> bool:
+        return len(self.shape) == 2 and self.bits == 8 and self.quarters == WARPGROUP_WARPS
+
+    def cell(self, coordinates: Any) -> tuple[Any, Any]:
+        row, block = coordinates
+        return row % WARP_SIZE, block // CELL_BYTES * self.atoms[0] * ATOM_COLUMNS + row // WARP_SIZE

@@ -22,6 +22,7 @@ from tilewright.dialect.ops.mma_sync import *  # noqa: F403
 from tilewright.dialect.ops.rearrangements import *  # noqa: F403
 from tilewright.dialect.ops.reductions import *  # noqa: F403
 from tilewright.dialect.ops.rings import *  # noqa: F403
+from tilewright.dialect.ops.scaled import *  # noqa: F403
 from tilewright.dialect.ops.tiles import *  # noqa: F403
 from tilewright.dialect.ops.tmem import *  # noqa: F403
 from tilewright.dialect.ops.views import *  # noqa: F403

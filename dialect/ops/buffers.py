@@ -8,9 +8,9 @@ from tilewright.dialect.interfaces import (
 )
 from tilewright.dialect.layouts.shared import SharedLayout
 from tilewright.dialect.types import (
+    ANY_TMEM,
     RING,
     SHARED,
-    TMEM,
     bytes_of,
     memory_of,
     space_of,
@@ -29,7 +29,7 @@ class Alloc(BufferDeclaration, name="alloc"):
     bytes of shared memory, and `stride`, the distance between copies.
     """
 
-    buffer = Result(SHARED | TMEM)
+    buffer = Result(SHARED | ANY_TMEM)
     ring = Operand(RING, count=Count.OPTIONAL)
     offset = Attribute(INT, None)
     stride = Attribute(INT, None)

@@ -11,10 +11,10 @@ from tilewright.dialect.interfaces import (
 )
 from tilewright.dialect.ops.buffers import is_unset_or_aligned
 from tilewright.dialect.types import (
+    ANY_TMEM,
     RING,
     SHARED,
     SLOT,
-    TMEM,
 )
 
 
@@ -25,6 +25,8 @@ class NewRing(Op, name="new_ring", stage=Stage.ASYNC):
     release to the next acquire. A `paired` ring spans both blocks of a cluster: a slot is free only once both have
     released it. If shared memory is short, placement lowers `stages` as far as `least`. It sets `offset`, where the
     ring's mbarriers lie.
+
+    With `overlap`, the ring has one TMem buffer, whose two copies share that many columns. See `tw.release_overlap`.
     """
 
     stages = Attribute(INT)
@@ -32,12 +34,17 @@ class NewRing(Op, name="new_ring", stage=Stage.ASYNC):
     paired = Attribute(FLAG, False)
     least = Attribute(INT, None)
     offset = Attribute(INT, None)
+    overlap = Attribute(INT, 0)
 
     top_level = TopLevel()
 
     @rule("there must be 1 to 32 stages and no fewer than `least`, and the offset must be a non-negative multiple of 8")
     def stages_are_in_range(self) -> bool:
         return 1 <= (self.least or 1) <= self.stages <= 32 and is_unset_or_aligned(self.offset, 8)
+
+    @rule("an overlap must be a positive multiple of 16 columns, in a ring of two stages")
+    def overlap_has_two_stages(self) -> bool:
+        return not self.overlap or (self.stages == 2 and is_unset_or_aligned(self.overlap, 16))
 
 
 class Take(Op):
@@ -95,6 +102,19 @@ class Release(Give, name="release", stage=Stage.ASYNC):
     ring_step = RingStep(End.CONSUMER)
 
 
+class ReleaseOverlap(Op, name="release_overlap", stage=Stage.ASYNC):
+    """Lets the producer have the other slot of a ring with an `overlap`.
+
+    The consumer must have read the first and the last `overlap` columns of this slot's buffer, since either may be the
+    shared ones. It reads the rest meanwhile, and then releases the slot.
+    """
+
+    ring = Operand(RING)
+    slot = Operand(SLOT)
+
+    runs_on = RunsOn("tcgen05")
+
+
 class NoSlot(Op, name="no_slot", stage=Stage.ASYNC):
     """A slot whose release does nothing. It starts a loop that releases the previous iteration's slot."""
 
@@ -104,9 +124,9 @@ class NoSlot(Op, name="no_slot", stage=Stage.ASYNC):
 class StageOf(BufferView, name="stage", stage=Stage.ASYNC, pure=True):
     """The copy of a ring's buffer that belongs to a slot."""
 
-    source = Operand(SHARED | TMEM)
+    source = Operand(SHARED | ANY_TMEM)
     slot = Operand(SLOT)
-    view = Result(SHARED | TMEM)
+    view = Result(SHARED | ANY_TMEM)
 
     @rule("the source must be declared with a ring, and the view must have its type")
     def source_is_ring_buffer(self) -> bool:

@@ -1,5 +1,7 @@
 """Ops for Blackwell's tensor memory and MMAs. A TMem buffer is read and written with `tw.load` and `tw.store`."""
 
+from mlir import ir
+
 from tilewright.dialect.attributes import FLAG, INT
 from tilewright.dialect.declare import Agent, Attribute, Count, Op, Operand, Result, Stage, reads, rule, writes
 from tilewright.dialect.interfaces import (
@@ -12,7 +14,9 @@ from tilewright.dialect.interfaces import (
 )
 from tilewright.dialect.layouts.tmem import HALF_LANES
 from tilewright.dialect.ops.buffers import is_unset_or_aligned
+from tilewright.dialect.ops.rings import NewRing
 from tilewright.dialect.types import (
+    ANY_TMEM,
     BOOL,
     REGION,
     RING,
@@ -20,6 +24,11 @@ from tilewright.dialect.types import (
     TMEM,
     memory_of,
 )
+
+
+def columns_of_copies(buffer: ir.Value, ring: NewRing | None) -> int:
+    columns = memory_of(buffer).cells.columns
+    return columns * ring.stages - ring.overlap if ring else columns
 
 
 class NewRegion(Op, name="new_region", stage=Stage.ASYNC):
@@ -41,7 +50,7 @@ class Carve(BufferDeclaration, name="carve", stage=Stage.ASYNC):
     """A TMem buffer at a column and a lane of a region. With a `ring`, its copies follow one another."""
 
     region = Operand(REGION, reads())
-    buffer = Result(TMEM)
+    buffer = Result(ANY_TMEM)
     ring = Operand(RING, count=Count.OPTIONAL)
     column = Attribute(INT, 0)
     lane = Attribute(INT, 0)
@@ -51,8 +60,8 @@ class Carve(BufferDeclaration, name="carve", stage=Stage.ASYNC):
     @property
     def columns(self) -> int:
         """Of all its copies together."""
-        copies: int = getattr(self.ring.owner, "stages", 1) if self.ring else 1
-        return memory_of(self.buffer).cells.columns * copies
+        ring = self.ring.owner if self.ring else None
+        return columns_of_copies(self.buffer, ring if isinstance(ring, NewRing) else None)
 
     @rule("the buffer must lie inside the columns of a `tw.new_region`")
     def buffer_is_inside_region(self) -> bool:

@@ -1,9 +1,10 @@
 """The dtypes of block-scaled products. Tiles hold them as integer codes, one to a byte, which these functions read."""
 
 from tilewright.core.dtypes import DType, float4_e2m1fn, float8_e8m0fnu, float32, int32, uint8, uint16
-from tilewright.language.builder import fail
+from tilewright.dialect import ops as tw
+from tilewright.language.builder import build, builder, fail
 from tilewright.language.ops import arithmetic, shapes
-from tilewright.language.values.tile import Tile
+from tilewright.language.values.tile import Tile, tile_shape
 
 CODED = float4_e2m1fn, float8_e8m0fnu
 # Halfway between the magnitudes of e2m1. A tie goes to the even code.
@@ -42,23 +43,22 @@ def encoded(x: Tile, dtype: DType) -> Tile:
 
 def unpacked(packed: Tile) -> Tile:
     """Each byte as two e2m1, the low half first."""
-    wide = packed.to(uint16)
-    return from_codes(((wide | wide << 4) & 0xF0F).view(uint8), float4_e2m1fn)
+    row = shapes.broadcast(packed, packed.shape or (1,))
+    shape = tile_shape((*row.shape[:-1], 2 * row.shape[-1]))
+    return Tile(build(tw.Unpack, row.ir_value, builder().type_of(uint8, shape)).tile, float4_e2m1fn, shape)
 
 
 def packed(x: Tile) -> Tile:
     if not x.shape or x.shape[-1] % 2:
         fail(f"cannot view {x!r} as bytes: its last axis must be even")
+    if isinstance(unpack := x.ir_value.owner, tw.Unpack):
+        return Tile(unpack.source, uint8, (*x.shape[:-1], x.shape[-1] // 2))
     pairs = as_codes(x).view(uint16).to(int32)
     return (pairs & 15 | pairs >> 4 & 0xF0).to(uint8)
 
 
-def scaled(operand: Tile, scales: Tile, axis: int, dtype: DType) -> Tile:
-    """An operand times the scales of its blocks along an axis."""
-    if operand.ndim == 2 and axis == 0:
-        # Scaled as rows and then transposed, it reaches shared memory dense along K.
-        return scaled(operand.T, scales.T, 1, dtype).T
-    blocks = scales.shape[axis]
-    split = (*operand.shape[:axis], blocks, -1, *operand.shape[axis + 1 :])
-    product = operand.to(float32).reshape(split) * shapes.expand_dims(scales.to(float32), axis + 1)
-    return product.to(dtype).reshape(operand.shape)
+def packed_columns(matrix: Tile) -> Tile:
+    """Two e2m1 of each column to a byte. If the matrix is a transpose, its source may have come as such bytes."""
+    op = matrix.ir_value.owner
+    is_transpose = isinstance(op, tw.Permute) and op.order == (1, 0)
+    return packed(Tile(op.source, matrix.dtype, matrix.shape[::-1]) if is_transpose else matrix.T).T

@@ -1,10 +1,10 @@
 """The matrix product."""
 
 import numpy as np
+from mlir import ir
 
 from tilewright.core.dtypes import (
     DType,
-    bfloat16,
     float4_e2m1fn,
     float8_e4m3fn,
     float8_e5m2,
@@ -48,8 +48,14 @@ def dot(
             f"dot cannot multiply {a!r} by {b!r}: the inner extents, {a.shape[-1]} and {b.shape[-2]}, differ",
             help="transpose the second with `.T`" if b.ndim == 2 and a.shape[-1] == b.shape[1] else None,
         )
-    if a_scale is not None or b_scale is not None or float4_e2m1fn in (a.dtype, b.dtype):
-        a, b = _scaled(a, a_scale, "a_scale", a.ndim - 1), _scaled(b, b_scale, "b_scale", b.ndim - 2)
+    is_scaled = a_scale is not None or b_scale is not None
+    if is_scaled or float4_e2m1fn in (a.dtype, b.dtype):
+        for each in (each for each in (a, b) if each.dtype not in _SCALABLE):
+            fail(f"a dot with scales or with fp4 takes fp8 and fp4 operands, not {each!r}")
+        if not is_scaled or a.dtype != b.dtype:
+            # e4m3 holds every e2m1.
+            a, b = (each.to(float8_e4m3fn) if each.dtype == float4_e2m1fn else each for each in (a, b))
+    scales = _checked_scales(a, b, a_scale, b_scale) if is_scaled else ()
     dtype, shape = _accumulator_dtype(a.dtype, b.dtype), tile_shape((*_batch_shape(a, b), a.shape[-2], b.shape[-1]))
     if dtype == int32 and not a.dtype == b.dtype == int8:
         a, b = a.to(int32), b.to(int32)
@@ -59,36 +65,53 @@ def dot(
             f"this dot's accumulator must be {dtype} of shape {shape}, not {total!r}",
             help=f"start from `tw.zeros({shape}, tw.{dtype})`, and convert the result with `.to`",
         )
-    return _product(a, b, total, bool(tf32) and a.dtype == float32)
+    return _product([a, *scales[:1]], [b, *scales[1:]], total, bool(tf32) and a.dtype == float32)
 
 
-def _scaled(operand: Tile, scales: Tile | None, name: str, axis: int) -> Tile:
-    """In bf16, which holds each such product exactly if it is in range."""
-    if operand.dtype not in _SCALABLE:
-        fail(f"a dot with scales or with fp4 takes fp8 and fp4 operands, not {operand!r}")
-    if scales is None:
-        return operand.to(bfloat16)
-    if (block := _BLOCKS.get((scales := casts.as_tile(scales)).dtype)) is None:
-        fail(f"{name} must be float8_e8m0fnu, for blocks of 32, or float8_e4m3fn, for blocks of 16, not {scales!r}")
-    if (depth := operand.shape[axis]) % block:
-        fail(f"K is {depth}, and {scales.dtype} scales need a multiple of {block}")
-    if scales.shape != (wanted := (*operand.shape[:axis], depth // block, *operand.shape[axis + 1 :])):
-        fail(f"{name} must have the shape {wanted}, with one for every {block} along K, not {scales.shape}")
-    return microscaling.scaled(operand, scales, axis, bfloat16)
+def _checked_scales(a: Tile, b: Tile, a_scale: Tile | None, b_scale: Tile | None) -> tuple[Tile, Tile]:
+    """One that is left out is all ones."""
+    named = {"a_scale": a_scale, "b_scale": b_scale}
+    given = {name: casts.as_tile(each) for name, each in named.items() if each is not None}
+    for name, scales in given.items():
+        if scales.dtype not in _BLOCKS:
+            fail(f"{name} must be float8_e8m0fnu, for blocks of 32, or float8_e4m3fn, for blocks of 16, not {scales!r}")
+    dtype, *others = dict.fromkeys(scales.dtype for scales in given.values())
+    if others:
+        fail(f"a_scale is {dtype}, so b_scale must be too, not {others[0]}")
+    if (depth := a.shape[-1]) % (block := _BLOCKS[dtype]):
+        fail(f"K is {depth}, and {dtype} scales need a multiple of {block}")
+    wanted = {"a_scale": (*a.shape[:-1], depth // block), "b_scale": (*b.shape[:-2], depth // block, b.shape[-1])}
+    for name, scales in given.items():
+        if scales.shape != wanted[name]:
+            fail(f"{name} must have the shape {wanted[name]}, with one for every {block} along K, not {scales.shape}")
+    left, right = (given[name] if name in given else casts.constant(1, dtype, shape) for name, shape in wanted.items())
+    return left, right
 
 
-def _product(a: Tile, b: Tile, total: Tile, tf32: bool) -> Tile:
+def _product(left: list[Tile], right: list[Tile], total: Tile, tf32: bool) -> Tile:
+    """Each side is an operand, and then its scales if it has any."""
     if total.ndim == 2:
-        values = a.ir_value, b.ir_value, total.ir_value
-        return Tile(build(tw.Dot, *values, values[2].type, tf32=tf32).tile, total.dtype, total.shape)
-    if b.ndim == 2:
+        return Tile(_matrix_product(left, right, total.ir_value, tf32), total.dtype, total.shape)
+    if right[0].ndim == 2:
         # With one right operand, the batches are just more rows.
-        return _product(a.reshape(-1, a.shape[-1]), b, total.reshape(-1, b.shape[1]), tf32).reshape(total.shape)
+        rows = [each.reshape(-1, each.shape[-1]) for each in left]
+        return _product(rows, right, total.reshape(-1, total.shape[-1]), tf32).reshape(total.shape)
 
-    def member(operand: Tile, index: int) -> Tile:
-        return operand if operand.ndim < total.ndim else operand[index % operand.shape[0]]
+    def member(side: list[Tile], index: int) -> list[Tile]:
+        return [each if each.ndim < total.ndim else each[index % each.shape[0]] for each in side]
 
-    return shapes.stack([_product(member(a, at), member(b, at), total[at], tf32) for at in range(total.shape[0])])
+    batches = range(total.shape[0])
+    return shapes.stack([_product(member(left, at), member(right, at), total[at], tf32) for at in batches])
+
+
+def _matrix_product(left: list[Tile], right: list[Tile], acc: ir.Value, tf32: bool) -> ir.Value:
+    a, b = left[0], right[0]
+    if len(left) == 1:
+        return build(tw.Dot, a.ir_value, b.ir_value, acc, acc.type, tf32=tf32).tile
+    if a.dtype == float4_e2m1fn:
+        a, b = microscaling.packed(a), microscaling.packed_columns(b)
+    scales = {"a_scale": left[1].ir_value, "b_scale": right[1].ir_value}
+    return build(tw.ScaledDot, a.ir_value, b.ir_value, acc, acc.type, **scales).tile
 
 
 def _batch_shape(a: Tile, b: Tile) -> Shape:

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent, Effect, present
-from tilewright.dialect.interfaces import BufferView, End, RingStep
+from tilewright.dialect.interfaces import Asynchronous, BufferView, End, RingStep
 from tilewright.dialect.locations import error_at, name_of, span_of
 from tilewright.dialect.types import space_of
 from tilewright.pipelines.analysis.flow import forwarded, reachable
@@ -51,6 +51,11 @@ def buffer_effects(op: ir.OpView) -> list[tuple[ir.Value, Effect]]:
     """An op's effects on shared memory and TMem."""
     effects = op.effects() if isinstance(op, tw.Op) else ()
     return [(value, effect) for value, effect in effects if space_of(value) in ("shared", "tmem")]
+
+
+def is_mma_work(op: ir.OpView) -> bool:
+    """Whether an op is a TMem MMA, or a copy that goes through the same queue."""
+    return Asynchronous.of(op) == Asynchronous(Agent.MMA)
 
 
 def copies_of(declaration: Declaration) -> int:
@@ -102,6 +107,12 @@ class RingEnds:
     @functools.cached_property
     def holds_tmem(self) -> bool:
         return any(space_of(declaration.buffer) == "tmem" for declaration in self.buffers)
+
+    @property
+    def only_paces_mmas(self) -> bool:
+        """Whether the consumer's MMA work both writes and reads each slot, so that the producer has nothing to do."""
+        commits = (op for op in self.producing if isinstance(op, tw.Commit))
+        return self.agents == {Agent.MMA} and not any(op.after_mma for op in commits)
 
 
 def rings_of(kernel: Kernel) -> dict[ir.Value, RingEnds]:

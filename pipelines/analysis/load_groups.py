@@ -10,7 +10,7 @@ from tilewright.dialect.declare import present
 from tilewright.dialect.layouts.shared import LINE_BYTES
 from tilewright.dialect.types import element_of, memory_of, shape_of, shared_type, space_of
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis.buffers import users_through_views
+from tilewright.pipelines.analysis.buffers import is_mma_work, users_through_views
 from tilewright.pipelines.analysis.flow import serial_loops
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.protocol import CopyMethod, GlobalRead
@@ -52,8 +52,7 @@ class EarlyLoad:
 
     @property
     def feeds_tmem_mma(self) -> bool:
-        readers = users_through_views(self.filling.memory) if self.filling else []
-        return any(isinstance(reader, tw.Product) and space_of(reader.acc) == "tmem" for reader in readers)
+        return any(map(is_mma_work, users_through_views(self.filling.memory) if self.filling else []))
 
 
 @dataclass
@@ -157,7 +156,7 @@ def _filling(read: GlobalRead) -> tw.Store | None:
 def _feeds_a_product(reader: ir.OpView) -> bool:
     """Such a reader makes no use of the buffer's padding."""
     if not isinstance(reader, tw.Load):
-        return isinstance(reader, tw.Product | tw.Reinterpret)
+        return isinstance(reader, tw.Product | tw.CopyScales | tw.Reinterpret)
     return all(isinstance(user, tw.MmaSync) and user.acc != reader.tile for user in users(reader.tile))
 
 
@@ -191,7 +190,10 @@ def _all_parts_come(kernel: Kernel, filling: tw.Store, method: CopyMethod, tenso
 
 def _use_of(filling: tw.Store, positions: dict[ir.OpView, int]) -> tuple[int, int]:
     """From the first product that reads a buffer to the end of the wait for the last."""
-    uses = [positions[present(statement_in(block_of(filling), reader))] for reader in _readers(filling)]
+    readers = _readers(filling)
+    # A copy of scales is awaited with the MMA that follows it.
+    readers += [user for reader in readers if isinstance(reader, tw.CopyScales) for user in users(reader.scales)]
+    uses = [positions[present(statement_in(block_of(filling), reader))] for reader in readers]
     statements, last = list(positions), max(uses)
     while isinstance(statements[last + 1], _AWAITING):
         last += 1

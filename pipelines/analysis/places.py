@@ -49,3 +49,10 @@ def place_of(declaration: Declaration, all_stages: bool = False) -> Place:
         raise error_at(declaration, "this buffer has not been placed", help="run --place-tmem and --place-shared first")
     later_copies = stride * (copies_of(declaration) - 1) if all_stages and stride else 0
     return Place("shared", None, offset, offset + later_copies + memory.layout.size)
+
+
+def stride_of(declaration: Declaration) -> int:
+    """The bytes or the columns from one copy of a buffer to the next."""
+    if isinstance(declaration, tw.Alloc):
+        return declaration.stride or 0
+    return memory_of(declaration.buffer).cells.columns - (declaration.ring.owner.overlap if declaration.ring else 0)

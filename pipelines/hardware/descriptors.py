@@ -32,9 +32,7 @@ class Operand:
     ) -> None:
         self._layout = layout = memory_of(buffer).layout
         self.transposed = layout.dense != depth_axis
-        arena = Int(emit("llvm.ptrtoint", [lowering.shared(0)], int_type()))
-        # In a cluster, the high bits of a shared address hold the block's rank.
-        self._start = (arena & 0x3FFFF) // _UNIT + (lowering.address(buffer) + self._offset(first, 0)) // _UNIT
+        self._start = _arena_start(lowering) + (lowering.address(buffer) + self._offset(first, 0)) // _UNIT
         # Hoisted out of a loop, descriptors would fill the uniform registers, and ptxas would stop using those at all.
         self._start = Int(pinned([value_of(self._start)])[0])
         panels = layout.panel_bytes // _UNIT if self.transposed else 1
@@ -47,5 +45,18 @@ class Operand:
         return unswizzled_offset(self._layout, row, column)
 
     def descriptor(self, across: int, depth: int) -> ir.Value:
-        low = self._start + (self._offset(across, depth) // _UNIT + self._low)
-        return arith.ori(emit("arith.extui", [value_of(low)], int_type(64)), value_of(self._high << 32, 64))
+        return _joined(self._start + (self._offset(across, depth) // _UNIT + self._low), self._high)
+
+
+def unswizzled_descriptor(lowering: Lowering, buffer: ir.Value, offset: int, version: int) -> ir.Value:
+    """Of rows of 16 bytes that follow one another, from an offset in a buffer."""
+    return _joined(_arena_start(lowering) + (lowering.address(buffer) + offset) // _UNIT, SWIZZLE_ROWS | version << 14)
+
+
+def _arena_start(lowering: Lowering) -> Index:
+    """In a cluster, the high bits of a shared address hold the block's rank."""
+    return (Int(emit("llvm.ptrtoint", [lowering.shared(0)], int_type())) & 0x3FFFF) // _UNIT
+
+
+def _joined(low: Index, high: int) -> ir.Value:
+    return arith.ori(emit("arith.extui", [value_of(low)], int_type(64)), value_of(high << 32, 64))

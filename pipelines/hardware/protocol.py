@@ -12,6 +12,7 @@ from tilewright.core.dtypes import DTYPES, DType
 from tilewright.core.targets import MmaUnit, Target
 from tilewright.core.widths import elements_in
 from tilewright.dialect import ops as tw
+from tilewright.dialect.interfaces import BlockScaled
 from tilewright.dialect.layouts.registers import Layout
 from tilewright.dialect.types import bits_of, element_of, shape_of
 from tilewright.pipelines.ir.integer import Index
@@ -75,10 +76,16 @@ class MmaFamily(Unit):
         element, depth = str(element_of(op.a)), shape_of(op.a)[1]
         if element == "f32" and isinstance(op, tw.Dot) and not op.tf32:
             return "f32 keeps full precision unless tf32=True"
-        if element not in self._elements:
+        if scaled := BlockScaled.of(op):
+            if not self.facts.has_block_scales:
+                return f"the tensor cores of {self.target} take no block scales"
+            if scaled.block == 16 and not scaled.is_fp4:
+                return "the tensor cores take blocks of 16 only with fp4"
+        elif element not in self._elements:
             return f"the tensor cores of {self.target} do not take {element}"
         if depth % (step := self.depth_step(op)):
-            return f"K is {depth}, and the tensor cores take multiples of {step}"
+            each = 2 if scaled and scaled.is_fp4 else 1
+            return f"K is {depth * each}, and the tensor cores take multiples of {step * each}"
         if warps % self.facts.warps:
             return f"the tensor cores need a multiple of {self.facts.warps} warps"
         return None

@@ -9,7 +9,7 @@ from mlir.dialects import arith, scf
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.interfaces import Elementwise
-from tilewright.dialect.types import element_of, int_type, is_tile, shape_of
+from tilewright.dialect.types import element_of, int_type, is_tile, shape_of, tile_type
 from tilewright.dialect.verify import walk
 
 _Op = TypeVar("_Op")
@@ -89,8 +89,14 @@ def store_whole(buffer: ir.Value, tile: ir.Value) -> tw.Store:
     return tw.Store(buffer, tile, origin(buffer))
 
 
-def load_whole(buffer: ir.Value, tile_type: ir.Type) -> ir.Value:
-    return tw.Load(buffer, origin(buffer), tile_type).tile
+def load_whole(buffer: ir.Value, of_type: ir.Type) -> ir.Value:
+    return tw.Load(buffer, origin(buffer), of_type).tile
+
+
+def transposed(matrix: ir.Value) -> ir.Value:
+    if isinstance(matrix.owner, tw.Permute) and matrix.owner.order == (1, 0):
+        return matrix.owner.source
+    return tw.Permute(matrix, tile_type(shape_of(matrix)[::-1], element_of(matrix)), (1, 0)).tile
 
 
 def users(value: ir.Value) -> list[ir.OpView]:

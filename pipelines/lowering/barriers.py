@@ -18,13 +18,16 @@ def fence_proxies() -> None:
     nvvm.FenceProxyOp(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
 
 
-def wait_for_phase(lowering: Lowering, barrier: ir.Value, parity: ir.Value) -> None:
-    if lowering.target.has(Feature.TRANSACTION_BARRIERS):
+def wait_for_phase(lowering: Lowering, barrier: ir.Value, parity: ir.Value, acquires_cluster: bool = False) -> None:
+    if lowering.target.has(Feature.TRANSACTION_BARRIERS) and not acquires_cluster:
         nvvm.MBarrierTryWaitParityOp(barrier, parity, value_of(PATIENCE))
         return
     polling = scf.WhileOp([], [])
     with ir.InsertionPoint(polling.before.blocks.append()):
-        is_complete = nvvm.MBarrierTestWaitOp(int_type(1), barrier, parity).result
+        if acquires_cluster:
+            is_complete = nvvm.MBarrierTryWaitOp(int_type(1), barrier, parity, scope=nvvm.MemScopeKind.CLUSTER).result
+        else:
+            is_complete = nvvm.MBarrierTestWaitOp(int_type(1), barrier, parity).result
         scf.ConditionOp(arith.xori(is_complete, truth(True)), [])
     with ir.InsertionPoint(polling.after.blocks.append()):
         scf.YieldOp([])

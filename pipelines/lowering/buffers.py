@@ -4,7 +4,8 @@ from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import present
-from tilewright.dialect.types import memory_of, space_of
+from tilewright.dialect.types import space_of
+from tilewright.pipelines.analysis.places import stride_of
 from tilewright.pipelines.hardware.units import tmem_mma_of
 from tilewright.pipelines.ir.integer import value_of
 from tilewright.pipelines.lowering.context import Lowering, lowers
@@ -24,8 +25,7 @@ def _reinterpret(lowering: Lowering, op: tw.Reinterpret) -> ir.Value:
 
 @lowers(tw.StageOf)
 def _stage(lowering: Lowering, op: tw.StageOf) -> ir.Value:
-    stride = memory_of(op.source).cells.columns if space_of(op.source) == "tmem" else op.source.owner.stride
-    return value_of(lowering.address(op.source) + lowering.address(op.slot) * stride)
+    return value_of(lowering.address(op.source) + lowering.address(op.slot) * stride_of(op.source.owner))
 
 
 @lowers(tw.Load)

@@ -11,7 +11,7 @@ from tilewright.dialect.types import memory_of
 from tilewright.pipelines.analysis.buffers import RingEnds, buffer_name, copies_of, rings_of
 from tilewright.pipelines.analysis.footprint import Control, control_bytes, controls_of
 from tilewright.pipelines.analysis.liveness import Lifetime, Liveness
-from tilewright.pipelines.analysis.places import Place, place_of
+from tilewright.pipelines.analysis.places import Place, place_of, stride_of
 from tilewright.pipelines.analysis.steady_state import steady_states
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.lowering.roles import is_helper, register_shares
@@ -63,12 +63,11 @@ def _buffers(kernel: Kernel) -> Iterator[PlacedBuffer]:
         for stage in range(stages):
             description = f"{memory}, stage {stage + 1} of {stages}" if op.ring else str(memory)
             label = (buffer_name(op), description, span_of(op.location))
+            offset = place.start + stage * stride_of(op)
             if isinstance(op, tw.Alloc):
-                offset = place.start + stage * (op.stride or 0)
                 yield PlacedBuffer(*label, "shared", offset, size, *liveness[op])
             else:
-                column, region = place.start + stage * size, regions.index(op.region)
-                yield PlacedBuffer(*label, "tmem", column, size, *liveness[op], region, _lanes_of(op))
+                yield PlacedBuffer(*label, "tmem", offset, size, *liveness[op], regions.index(op.region), _lanes_of(op))
     for control in controls_of(kernel):
         yield _control(control, liveness.always)
 

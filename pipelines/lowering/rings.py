@@ -9,6 +9,7 @@ from tilewright.dialect.declare import Agent, present
 from tilewright.dialect.interfaces import Asynchronous, Completion
 from tilewright.dialect.locations import error_at
 from tilewright.pipelines.analysis.footprint import MBARRIER_BYTES
+from tilewright.pipelines.analysis.legality import is_solo
 from tilewright.pipelines.hardware.units import copy_method_of, tmem_mma_of
 from tilewright.pipelines.ir.integer import Condition, Index, all_of, choose, equal, less, value_of
 from tilewright.pipelines.ir.rewrite import only_if, users
@@ -50,7 +51,9 @@ class RingState:
 
     def __init__(self, lowering: Lowering, op: tw.NewRing) -> None:
         self._lowering, self.ends = lowering, lowering.rings[op.ring]
-        self.stages, self.paired = op.stages, op.paired
+        # Copies that overlap have one pair of barriers, whose phases they take in turn.
+        self.overlaps = bool(op.overlap)
+        self.stages, self.paired = 1 if self.overlaps else op.stages, op.paired
         offset = present(op.offset)
         self.consumer = _End(lowering, offset)
         self.producer = _End(lowering, offset + op.stages * MBARRIER_BYTES)
@@ -67,6 +70,9 @@ class RingState:
         self.follows_threads = any(isinstance(copy, tw.AsyncLoad) for copy in copies)
         # If those threads also use the slots, a barrier frees one. On Ampere, an arrival is a fence and an atomic.
         self.is_private = self.follows_threads and self.producer_role == self.consumer_role
+        # One thread need not tell itself that a slot is full.
+        is_one_role = self.producer_role == self.consumer_role
+        self.is_always_full = self.ends.only_paces_mmas and is_one_role and is_solo(self.producer_role)
         # Whether the producer must itself report that some of its copies have landed.
         self.has_late_arrivals = False
         for method in {copy_method_of(lowering.target, copy) for copy in copies}:
@@ -79,11 +85,16 @@ class RingState:
         """Whether both blocks' loads complete on the first block's barriers."""
         return bool(self.paired and self.consumer_role.leader)
 
+    @property
+    def is_filled_by_both_blocks(self) -> bool:
+        """Whether the threads of both blocks write a slot, for the first block's MMAs."""
+        return self.is_joint and Agent.TMA_LOAD not in self.ends.agents and not self.producer_role.leader
+
     def expect(self, size: Index) -> None:
         self.expected_bytes.set(self.expected_bytes.get() + size)
 
     def barrier(self, end: _End, stage: Index) -> ir.Value:
-        return self._lowering.shared(stage * MBARRIER_BYTES + end.barriers)
+        return self._lowering.shared(end.barriers if self.overlaps else stage * MBARRIER_BYTES + end.barriers)
 
     def arrivals(self, producing: bool) -> int:
         """How many arrivals complete a phase: one from each warp, or one from the tensor cores, of each block.
@@ -97,7 +108,8 @@ class RingState:
             raise error_at(
                 self.ends.ring, "at each end of a ring, either all slots are handed over after_mma or none is"
             )
-        from_both_blocks = self.in_step if producing else self.paired and not role.leader
+        both_produce = self.in_step or self.is_filled_by_both_blocks
+        from_both_blocks = both_produce if producing else self.paired and not role.leader
         blocks = 2 if from_both_blocks else 1
         arrivers = 1 if True in by_mma else role.warps * (WARP_SIZE if producing and self.follows_threads else 1)
         times = 2 if producing and self.has_late_arrivals else 1
@@ -114,7 +126,7 @@ def _new_ring(lowering: Lowering, op: tw.NewRing) -> None:
         return
     ring = lowering.objects[op.ring] = RingState(lowering, op)
     with only_if(lowering.is_issuer):
-        for stage in range(op.stages):
+        for stage in range(ring.stages):
             nvvm.MBarrierInitOp(ring.barrier(ring.consumer, stage), value_of(ring.arrivals(producing=True)))
             nvvm.MBarrierInitOp(ring.barrier(ring.producer, stage), value_of(ring.arrivals(producing=False)))
         # TMA and the tensor cores reach an mbarrier in the generic proxy, so within a block a barrier is enough.
@@ -136,13 +148,13 @@ def _next_stage(lowering: Lowering, ring: RingState, producing: bool) -> ir.Valu
         arrivals.settle_unless_complete(barrier, parity)
     if producing and ring.is_private:
         sync_role(lowering)
-    else:
-        wait_for_phase(lowering, barrier, parity)
+    elif producing or not ring.is_always_full:
+        wait_for_phase(lowering, barrier, parity, acquires_cluster=not producing and ring.is_filled_by_both_blocks)
     end.advance(ring.stages)
     follows_mma = not producing and _hands_over_after_mma(ring.ends.producing)
     if ring.ends.holds_tmem or follows_mma:
         tmem_mma_of(lowering.target, ring.ends.ring).fence(after_sync=True)
-    return stage.value
+    return (lap if ring.overlaps else stage).value
 
 
 @lowers(tw.Skip)
@@ -156,24 +168,27 @@ def _no_slot(lowering: Lowering, op: tw.NoSlot) -> ir.Value:
     return value_of(-1)
 
 
-@lowers(tw.Commit, tw.Release)
-def _give(lowering: Lowering, op: tw.Give) -> None:
+@lowers(tw.Commit, tw.Release, tw.ReleaseOverlap)
+def _give(lowering: Lowering, op: tw.Give | tw.ReleaseOverlap) -> None:
     ring, stage = ring_state(lowering, op.ring), lowering.address(op.slot)
     producing = isinstance(op, tw.Commit)
     barrier = ring.barrier(ring.consumer if producing else ring.producer, stage)
     # A slot that a loop carries may be `tw.no_slot`.
     is_slot: Condition = isinstance(op.slot.owner, tw.Take) or less(-1, stage)
-    if op.after_mma:
+    if isinstance(op, tw.Give) and op.after_mma:
         with only_if(all_of(lowering.is_issuer, is_slot)):
             tmem_mma_of(lowering.target, op).arrive_when_done(lowering, barrier, in_both_blocks=ring.paired)
         return
-    if ring.is_private and not producing:
+    if ring.is_always_full if producing else ring.is_private:
         return
     if producing and ring.follows_threads:
         nvvm.CpAsyncMBarrierArriveOp(barrier, noinc=True)
         return
     if ring.ends.holds_tmem:
         tmem_mma_of(lowering.target, op).fence(after_sync=False)
+    if ring.overlaps and isinstance(op, tw.Release):
+        # The next slot's overlap is released only after this, and tells the producer of both.
+        return
     if op not in lowering.converged_releases:
         sync_warp(lowering)
     lane = 0 if lowering.solo else lowering.lane
@@ -181,6 +196,9 @@ def _give(lowering: Lowering, op: tw.Give) -> None:
         _commit_bytes(lowering, ring, barrier, lane)
         if ring.has_late_arrivals:
             lowering.late_arrivals[lowering.role.block].defer(stage * MBARRIER_BYTES + ring.consumer.barriers)
+    elif producing and ring.is_filled_by_both_blocks:
+        with only_if(equal(lane, 0)):
+            nvvm.MBarrierArriveOp(None, in_block(barrier, 0), scope=nvvm.MemScopeKind.CLUSTER)
     elif producing or not ring.paired:
         with only_if(all_of(equal(lane, 0), is_slot)):
             nvvm.MBarrierArriveOp(None, barrier)

@@ -10,7 +10,7 @@ from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.dialect.interfaces import MemoryAccess, Ordering, Product
-from tilewright.dialect.types import bits_of, is_tile, layout_of, shape_of
+from tilewright.dialect.types import is_tile, layout_of, shape_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import buffer_effects, declarations, slot_of
 from tilewright.pipelines.analysis.coalescing import warp_patch
@@ -153,9 +153,11 @@ def collide(earlier: PlacedAccess, later: PlacedAccess, tensors: GlobalAccesses)
     if earlier.place.space == "global":
         return tensors.are_rivals(first, second) and may_follow(first, second)
     if isinstance(first, Product) and isinstance(second, Product):
-        # The hardware keeps the order of MMAs that have the same accumulator, and operands of one width.
-        is_alike = first.acc == second.acc and bits_of(first.a) == bits_of(second.a)
-        return not (earlier.writes and later.writes and is_alike)
+        # The hardware keeps the order of MMAs that have the same accumulator, and are of one kind.
+        return not (earlier.writes and later.writes and first.acc == second.acc and first.is_like(second))
+    if isinstance(first, tw.CopyScales) and isinstance(second, tw.Mma):
+        # It also keeps an MMA behind a copy. The PTX ISA does not promise the reverse.
+        return False
     return not _are_disjoint_parts(first, second)
 
 

@@ -12,7 +12,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.pipelines.analysis.dataflow import ForwardDataflow
 from tilewright.pipelines.analysis.hazards.accesses import STARTING, PlacedAccess
-from tilewright.pipelines.analysis.hazards.in_flight import Hazard, InFlight, Pending, advanced
+from tilewright.pipelines.analysis.hazards.in_flight import Hazard, InFlight, Pending, advanced, to_finish
 from tilewright.pipelines.analysis.hazards.rules import Rules
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import terminator
@@ -46,6 +46,8 @@ class HazardFinder(ForwardDataflow[InFlight]):
         if isinstance(op, tw.Give):
             state = self._supply(op, self._rules.before_give(state, op), state)
             return frozenset(pending for pending in self._after(op, state) if pending.slot != op.slot)
+        if isinstance(op, tw.ReleaseOverlap):
+            return self._supply(op, [each for p in state if p.slot == op.slot for each in to_finish(p)], state)
         accesses = self._accesses.of(op)
         if not accesses:
             return self._after(op, state)

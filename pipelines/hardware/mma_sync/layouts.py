@@ -57,3 +57,18 @@ def right(op: tw.MmaSync, warps: int) -> Layout:
     steps = Digit(shape_of(op.b)[0] // (8 * run), 0, 8 * run)
     registers = Digit(run, 0, 1), Digit(2, 0, 4 * run), Digit(grid.columns, 1, COLUMNS), steps
     return Layout(registers, (Digit(4, 0, run), Digit(8, 1, 1)), (Digit(grid.down), grid.along_columns))
+
+
+def left_scales(op: tw.ScaledMmaSync, warps: int) -> Layout:
+    """Of the four lanes that share a row, the first has its scales, and the second those of the row 8 below."""
+    grid = grid_of(op, warps)
+    registers = Digit(shape_of(op.a_scale)[1], 1, 1), Digit(grid.rows, 0, grid.down * ROWS)
+    return Layout(
+        registers, (Digit(2, 0, 8), Digit(2), Digit(8, 0, 1)), (Digit(grid.down, 0, ROWS), Digit(grid.across))
+    )
+
+
+def right_scales(op: tw.ScaledMmaSync, warps: int) -> Layout:
+    grid = grid_of(op, warps)
+    registers = Digit(shape_of(op.b_scale)[0], 0, 1), Digit(grid.columns, 1, COLUMNS)
+    return Layout(registers, (Digit(4), Digit(8, 1, 1)), (Digit(grid.down), grid.along_columns))

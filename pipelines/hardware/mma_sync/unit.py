@@ -7,7 +7,8 @@ from mlir import ir
 from tilewright.core.dtypes import DType
 from tilewright.dialect import ops as tw
 from tilewright.dialect.layouts.registers import Layout
-from tilewright.dialect.types import bits_of, element_of, layout_of, shape_of, tile_type
+from tilewright.dialect.layouts.shared import SharedLayout
+from tilewright.dialect.types import bits_of, element_of, layout_of, shape_of, shared_type, tile_type
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.latency import bytes_of_run, pieces
 from tilewright.pipelines.hardware.mma_sync import layouts
@@ -16,7 +17,7 @@ from tilewright.pipelines.hardware.operands import SharedOperands, dense_axis, i
 from tilewright.pipelines.hardware.protocol import Latency, RegisterMma
 from tilewright.pipelines.ir.integer import value_of
 from tilewright.pipelines.ir.kernel import Kernel, Role
-from tilewright.pipelines.ir.rewrite import before, block_of, replace
+from tilewright.pipelines.ir.rewrite import after_definition, before, block_of, replace, store_whole
 
 # NVIDIA gives the A100 312 TFLOP/s in 16 bits, on 108 SMs at 1.41 GHz. So an SM takes this long for an instruction.
 _CYCLES = 2
@@ -32,7 +33,11 @@ class MmaSync(RegisterMma):
 
     def operand_layouts(self, op: tw.Product, warps: int) -> dict[int, Layout]:
         assert isinstance(op, tw.MmaSync)
-        return {tw.MmaSync.a.position: layouts.left(op, warps), tw.MmaSync.b.position: layouts.right(op, warps)}
+        found = {tw.MmaSync.a.position: layouts.left(op, warps), tw.MmaSync.b.position: layouts.right(op, warps)}
+        if isinstance(op, tw.ScaledMmaSync):
+            found[tw.ScaledMmaSync.a_scale.position] = layouts.left_scales(op, warps)
+            found[tw.ScaledMmaSync.b_scale.position] = layouts.right_scales(op, warps)
+        return found
 
     def lower_dot(self, kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
         """Takes one instruction's worth of K at a time, so that few registers hold operands."""
@@ -40,10 +45,11 @@ class MmaSync(RegisterMma):
         in_registers = across == 1 and _is_computed_here(dot)
         left = _extracting(dot.a) if in_registers else _reading(kernel, dot, dot.a, 1, operands)
         right, total = _reading(kernel, dot, dot.b, 0, operands), dot.acc
+        scales = _reading_scales(dot, step) if isinstance(dot, tw.ScaledDot) else None
         with before(dot):
             for k in range(0, shape_of(dot.a)[1], step):
-                a, b = left((0, k), (rows, step)), right((k, 0), (step, columns))
-                total = tw.MmaSync(a, b, total, total.type, across).tile
+                fields = left((0, k), (rows, step)), right((k, 0), (step, columns)), total, total.type, across
+                total = (tw.ScaledMmaSync(*fields, *scales(k)) if scales else tw.MmaSync(*fields)).tile
         replace(dot, total)
 
     def problem(self, kernel: Kernel, op: tw.Op, role: Role) -> str | None:
@@ -52,7 +58,10 @@ class MmaSync(RegisterMma):
             return reason
         if role.warps % op.across:
             return f"`across` must divide the {role.warps} warps"
-        wanted = [*self.operand_layouts(op, role.warps).values(), self.accumulator_layout(op, role.warps)]
+        if isinstance(op, tw.ScaledMmaSync) and shape_of(op.a)[1] != self.depth_step(op):
+            return f"with block scales, K must be {self.depth_step(op)} bytes"
+        wanted = [*self.operand_layouts(op, role.warps).values()]
+        wanted.insert(tw.MmaSync.acc.position, self.accumulator_layout(op, role.warps))
         if [layout_of(each) for each in op.operands] != wanted:
             return "the operands need the layouts " + ", ".join(f'"{layout}"' for layout in wanted)
         return None
@@ -74,8 +83,28 @@ def _reading(kernel: Kernel, dot: tw.Dot, tile: ir.Value, depth_axis: int, opera
     shape, dense = shape_of(tile), dense_axis(kernel, tile, depth_axis)
     # A swizzled buffer has whole chunks and periods.
     padded = tuple(size + -size % (256 // bits_of(tile) if axis == dense else 8) for axis, size in enumerate(shape))
-    buffer = operands.buffer(tile, (padded[0], padded[1]), dense, padded[dense], dot)
-    return lambda corner, part: tw.Load(buffer, [*map(value_of, corner)], tile_type(part, element_of(tile))).tile
+    return _loading(operands.buffer(tile, (padded[0], padded[1]), dense, padded[dense], dot))
+
+
+def _loading(buffer: ir.Value) -> _Slicer:
+    return lambda corner, part: tw.Load(buffer, [*map(value_of, corner)], tile_type(part, element_of(buffer))).tile
+
+
+def _reading_scales(dot: tw.ScaledDot, step: int) -> Callable[[int], list[ir.Value]]:
+    """Gives both operands' scales at a depth. Each thread reads its own from shared memory."""
+    buffers = []
+    for scales, depth_axis in (dot.a_scale, 1), (dot.b_scale, 0):
+        shape = shape_of(scales)
+        layout = SharedLayout(shape, bits_of(scales), depth_axis, shape[depth_axis])
+        with after_definition(scales, dot):
+            buffers.append(tw.Alloc(shared_type(shape, element_of(scales), layout)).buffer)
+            store_whole(buffers[-1], scales)
+
+    def at_depth(k: int) -> list[ir.Value]:
+        (rows, columns), (first, count) = shape_of(dot.tile), map(dot.block_scaled.scales_for, (k, step))
+        return [_loading(buffers[0])((0, first), (rows, count)), _loading(buffers[1])((first, 0), (count, columns))]
+
+    return at_depth
 
 
 def _is_computed_here(dot: tw.Product) -> bool:

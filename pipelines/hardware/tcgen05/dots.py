@@ -17,10 +17,12 @@ from tilewright.pipelines.hardware.operands import (
     is_transposed_result,
     widest_divisor,
 )
+from tilewright.pipelines.hardware.tcgen05.scales import scales_in_tmem
 from tilewright.pipelines.ir.integer import equal, index, less, truth
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import (
     after,
+    after_definition,
     at_start,
     before,
     block_of,
@@ -32,6 +34,7 @@ from tilewright.pipelines.ir.rewrite import (
     statement_in,
     store_whole,
     terminator,
+    transposed,
     users,
 )
 from tilewright.pipelines.ir.threading import thread
@@ -49,7 +52,7 @@ def lower_to_mma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> None:
     kind = tmem_type((shape_of(dot.tile)[0], columns), element_of(dot.tile))
     left = tmem_type(shape_of(dot.a), element_of(dot.a))
     fits_beside = sum(memory_of(each).cells.columns for each in (kind, left)) <= kernel.target.tmem_columns
-    if is_loaded(dot.a) or is_transposed_result(dot.a) or not fits_beside:
+    if is_loaded(dot.a) or is_transposed_result(dot.a) or isinstance(dot, tw.ScaledDot) or not fits_beside:
         a_dense = dense_axis(kernel, dot.a, depth_axis=1)
         a = operands.buffer(dot.a, (rows, depth), a_dense, depth if a_dense else lanes, dot)
     else:
@@ -61,12 +64,19 @@ def lower_to_mma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> None:
     # The end of an MMA can be learnt only through an mbarrier, which a ring of one slot provides.
     with at_start(kernel.body, dot):
         finished = tw.NewRing(1, token_type("ring")).ring
+    scales = _scales(dot) if isinstance(dot, tw.ScaledDot) else {}
     with before(dot):
         slot = tw.Acquire(finished, token_type("slot")).slot
-        tw.Mma(a, b, acc, accumulate)
+        (tw.ScaledMma if scales else tw.Mma)(a, b, acc, accumulate, **scales)
         tw.Commit(finished, slot, after_mma=True)
         tw.Release(finished, tw.Wait(finished, token_type("slot")).slot)
         replace(dot, load_whole(acc, dot.tile.type))
+
+
+def _scales(dot: tw.ScaledDot) -> dict[str, ir.Value]:
+    with after_definition(dot.b_scale, dot):
+        sides = {"a_scale": dot.a_scale, "b_scale": transposed(dot.b_scale)}
+    return {name: scales_in_tmem(dot, scales, name) for name, scales in sides.items()}
 
 
 def _accumulator(dot: tw.Dot, kind: ir.Type) -> tuple[ir.Value, ir.Value]:
@@ -113,8 +123,8 @@ def _continued(dot: tw.Dot, kind: ir.Type) -> tw.Alloc | None:
     if not isinstance(load, tw.Load) or len(list(load.tile.uses)) > 1 or load.memory.type != kind:
         return None
     mmas = [user for user in users(load.memory) if isinstance(user, tw.Mma) and user.acc == load.memory]
-    # Only MMAs on operands of one width keep their order.
-    is_alike = {bits_of(mma.a) for mma in mmas} == {bits_of(dot.a)}
+    # Only MMAs of one kind keep their order.
+    is_alike = bool(mmas) and all(map(dot.is_like, mmas))
     in_block = is_alike and block_of(load.memory.owner) == block_of(load) == block_of(dot)
     return load.memory.owner if in_block else None
 

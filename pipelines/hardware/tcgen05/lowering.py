@@ -1,17 +1,12 @@
-"""Lowers Blackwell's tensor memory: regions, loads and stores, and the MMAs that accumulate there."""
-
-import itertools
+"""Lowers Blackwell's tensor memory: regions, loads and stores."""
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
-from tilewright.core.targets import TCGEN05, WARP_SIZE, WARPGROUP_WARPS
-from tilewright.core.widths import elements_in
+from tilewright.core.targets import WARP_SIZE, WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
-from tilewright.dialect.types import bits_of, element_of, int_type, layout_of, memory_of, shape_of, space_of
+from tilewright.dialect.types import element_of, int_type, layout_of, memory_of
 from tilewright.pipelines.analysis.flow import is_loop
-from tilewright.pipelines.hardware.descriptors import Operand
-from tilewright.pipelines.hardware.operands import widest_divisor
 from tilewright.pipelines.hardware.tcgen05.transfers import Transfer, transfers
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, equal, index, less, truth, value_of, within
 from tilewright.pipelines.ir.rewrite import ancestors, emit, only_if, users
@@ -30,7 +25,6 @@ from tilewright.pipelines.lowering.registers import elements, from_words, joined
 
 # An address is its lane in the high half and its column in the low.
 _LANE = 1 << 16
-_DESCRIPTOR_VERSION = 1
 
 
 def fence(after_sync: bool) -> None:
@@ -43,7 +37,7 @@ def commit(lowering: Lowering, barrier: ir.Value, in_both_blocks: bool) -> None:
     nvvm.Tcgen05CommitOp(barrier, multicastMask=mask, group=lowering.cta_group)
 
 
-def _pointer(address: Index) -> ir.Value:
+def tmem_pointer(address: Index) -> ir.Value:
     return emit("llvm.inttoptr", [value_of(address)], pointer_type(TMEM))
 
 
@@ -76,7 +70,7 @@ def _manage_region(lowering: Lowering, op: tw.RegionAlloc | tw.Relinquish | tw.R
             )
         else:
             nvvm.Tcgen05DeallocOp(
-                _pointer(_base(lowering, op.region)), value_of(op.region.owner.columns), group=lowering.cta_group
+                tmem_pointer(_base(lowering, op.region)), value_of(op.region.owner.columns), group=lowering.cta_group
             )
 
 
@@ -101,7 +95,7 @@ def _moves(lowering: Lowering, op: tw.Access) -> tuple[list[tuple[Transfer, ir.V
     own_quarter = lowering.warp % WARPGROUP_WARPS * (WARP_SIZE * _LANE)
     first = lowering.address(op.memory) + own_quarter + warp_column + column
     moves = [
-        (move, _pointer(first + (move.lane * _LANE + move.column)))
+        (move, tmem_pointer(first + (move.lane * _LANE + move.column)))
         for move in transfers(cells, layout, share // 2) or ()
     ]
     return moves, all_of(*(within(offset, size) for offset, size in zip(offsets, cells.shape, strict=True)))
@@ -141,49 +135,3 @@ def store_tmem(lowering: Lowering, op: tw.Store) -> None:
         for transfer, pointer in moves:
             (shape, split), moved = _options(transfer), [words[word] for word in transfer.words]
             nvvm.Tcgen05StOp(shape, pointer, joined(moved) if len(moved) > 1 else moved[0], offset=split)
-
-
-# For each element type, the instruction's kind and the type's code in the instruction descriptor.
-_KINDS = {
-    "f16": ("f16", 0),
-    "bf16": ("f16", 1),
-    "f32": ("tf32", 2),
-    "f8E4M3FN": ("f8f6f4", 0),
-    "f8E5M2": ("f8f6f4", 1),
-    "i8": ("i8", 1),
-}
-
-
-def _instruction_descriptor(op: tw.Mma, rows: int, columns: int, a_transposed: bool, b_transposed: bool) -> int:
-    """https://docs.nvidia.com/cuda/parallel-thread-execution/#tcgen05-instruction-descriptor"""
-    a, b = (_KINDS[str(element_of(operand))][1] for operand in (op.a, op.b))
-    d = 2 if str(element_of(op.acc)) == "i32" else 1
-    return d << 4 | a << 7 | b << 10 | a_transposed << 15 | b_transposed << 16 | columns // 8 << 17 | rows // 16 << 24
-
-
-@lowers(tw.Mma)
-def _mma(lowering: Lowering, op: tw.Mma) -> None:
-    cells, depth = memory_of(op.acc).cells, shape_of(op.a)[1]
-    rows, columns = cells.shape
-    width = widest_divisor(columns, TCGEN05.column_step, TCGEN05.most_columns)
-    kind_name, _ = _KINDS[str(element_of(op.a))]
-    kind = ir.Attribute.parse(f"#nvvm.tcgen05_mma_kind<{kind_name}>")
-    with only_if(lowering.is_issuer):
-        a = Operand(lowering, op.a, 1, version=_DESCRIPTOR_VERSION) if space_of(op.a) == "shared" else None
-        b = Operand(lowering, op.b, 0, version=_DESCRIPTOR_VERSION)
-        # The descriptor of a two-block MMA has the rows of both.
-        height = 2 * cells.lanes if op.paired else cells.lanes
-        instruction = _instruction_descriptor(op, height, width, bool(a and a.transposed), b.transposed)
-        for row, column in itertools.product(range(0, rows, cells.lanes), range(0, columns, width)):
-            acc = _pointer_to(lowering, op.acc, row, column)
-            for k in range(0, depth, elements_in(TCGEN05.depth_bytes, bits_of(op.a))):
-                left = a.descriptor(row, k) if a else _pointer_to(lowering, op.a, row, k)
-                accumulates = truth(k > 0 or op.accumulate)
-                right = b.descriptor(column, k)
-                nvvm.Tcgen05MMAOp(kind, lowering.cta_group, acc, left, right, value_of(instruction), accumulates)
-
-
-def _pointer_to(lowering: Lowering, buffer: ir.Value, row: int, column: int) -> ir.Value:
-    """The address of an element in the first lane of a matrix."""
-    _, cell_column = memory_of(buffer).cells.cell((row, column))
-    return _pointer(lowering.address(buffer) + cell_column)

@@ -4,16 +4,21 @@ from mlir import ir
 
 from tilewright.core.dtypes import DType
 from tilewright.core.targets import WARPGROUP_WARPS
+from tilewright.core.widths import Bits
 from tilewright.dialect import ops as tw
+from tilewright.dialect.interfaces import BlockScaled
 from tilewright.dialect.layouts.registers import Layout
-from tilewright.dialect.types import layout_of, memory_of, shape_of, space_of
+from tilewright.dialect.layouts.shared import LINE_BYTES
+from tilewright.dialect.layouts.tmem import ScaleLayout, TmemLayout
+from tilewright.dialect.types import bits_of, layout_of, memory_of, shape_of, space_of
 from tilewright.pipelines.analysis.buffers import declarations
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.latency import bytes_of_run, mma_cycles, pieces
 from tilewright.pipelines.hardware.operands import SharedOperands, padding_problem, swizzle_problem, widest_divisor
 from tilewright.pipelines.hardware.protocol import Latency, TmemMma
+from tilewright.pipelines.hardware.staging import is_misplaced
 from tilewright.pipelines.hardware.tcgen05 import lowering as instructions
-from tilewright.pipelines.hardware.tcgen05 import transfers
+from tilewright.pipelines.hardware.tcgen05 import mmas, transfers  # noqa: F401  (importing registers the MMAs)
 from tilewright.pipelines.hardware.tcgen05.dots import lower_to_mma
 from tilewright.pipelines.ir.kernel import Kernel, Role
 from tilewright.pipelines.lowering.context import Lowering
@@ -22,11 +27,30 @@ from tilewright.pipelines.lowering.context import Lowering
 _HALF_RATE = 4096
 # The end of an MMA is learnt through an mbarrier. Meta measured that on a B200: facebookexperimental/triton#1912.
 _MBARRIER_CYCLES = 92
+# An instruction's scales begin at an even column, as in CUTLASS.
+_SCALE_ROWS_STEP = 64
 
 
 class Tcgen05(TmemMma):
     # An instruction of 64 rows uses half the lanes of each quarter, and is read by the same four warps.
     group_rows = 64
+
+    def obstacle(self, op: tw.Product, warps: int) -> str | None:
+        scaled = BlockScaled.of(op)
+        return super().obstacle(op, warps) or (self._scale_obstacle(op, scaled) if scaled else None)
+
+    def _scale_obstacle(self, op: tw.Product, scaled: BlockScaled) -> str | None:
+        (rows, columns), facts = shape_of(op.acc), self.facts
+        cells = TmemLayout((rows, pieces(columns, facts.column_step) * facts.column_step), bits_of(op.acc))
+        if cells.half:
+            return f"the tensor cores take block scales only for more than {self.group_rows} rows"
+        width = widest_divisor(cells.shape[1], facts.column_step, facts.most_columns)
+        if width < columns and width % _SCALE_ROWS_STEP:
+            return f"{columns} columns cannot be cut into instructions of a multiple of {_SCALE_ROWS_STEP}"
+        blocks = scaled.scales_for(shape_of(op.a)[1])
+        scales = sum(ScaleLayout((each, blocks), Bits(8)).columns for each in (rows, columns))
+        is_too_large = cells.columns + scales > self.target.tmem_columns
+        return "tensor memory has no room for scales beside the accumulator" if is_too_large else None
 
     def lower_dot(self, kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
         lower_to_mma(kernel, dot, operands)
@@ -46,6 +70,8 @@ class Tcgen05(TmemMma):
     def problem(self, kernel: Kernel, op: tw.Op, role: Role) -> str | None:
         if isinstance(op, tw.Mma):
             return self.obstacle(op, self.facts.warps) or swizzle_problem(op) or self._shape_problem(op)
+        if isinstance(op, tw.CopyScales) and is_misplaced(op.source, LINE_BYTES):
+            return f"a copy of scales needs its source at a multiple of {LINE_BYTES} bytes"
         if isinstance(op, tw.Access) and not _can_transfer(op, role):
             return "no TMem instruction makes this access in this layout"
         return None
@@ -59,6 +85,8 @@ class Tcgen05(TmemMma):
                 f"in a pair, of {2 * step}, up to {self.facts.most_columns}, and over 64 rows"
             )
         if space_of(op.a) == "tmem":
+            if isinstance(op, tw.ScaledMma):
+                return "with block scales, the left operand must be in shared memory"
             carves = [*declarations(op.a), *declarations(op.acc)]
             if len({carve.lane for carve in carves if isinstance(carve, tw.Carve)}) > 1:
                 return "a left operand in TMem must be at the accumulator's lane"

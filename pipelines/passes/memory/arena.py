@@ -68,8 +68,8 @@ class Arena:
 
     def _request(self, alloc: tw.Alloc, first: int, last: int) -> arena.Request:
         layout = memory_of(alloc.buffer).layout
-        # TMA wants the shared side of a copy at the start of a line.
-        is_copied = any(agent in (Agent.TMA_LOAD, Agent.TMA_STORE) for _, agent in self.liveness.accesses[alloc])
+        # The units want what they copy at the start of a line.
+        is_copied = any(agent is not Agent.THREADS for _, agent in self.liveness.accesses[alloc])
         alignment = max(layout.alignment, LINE_BYTES) if is_copied else layout.alignment
         return arena.Request(whole_chunks(layout.size), alignment, first, last)
 

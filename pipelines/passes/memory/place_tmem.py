@@ -1,5 +1,6 @@
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from mlir import ir
 
@@ -13,16 +14,32 @@ from tilewright.pipelines.analysis.buffers import (
     Declaration,
     buffer_name_and_line,
     can_lose_a_stage,
-    copies_of,
     declarations,
     rings_of,
 )
+from tilewright.pipelines.analysis.costs import registers_of
 from tilewright.pipelines.analysis.footprint import acquires_of
 from tilewright.pipelines.analysis.liveness import Liveness
+from tilewright.pipelines.analysis.overlapped_rings import Drain, drains_of
+from tilewright.pipelines.ir.integer import value_of
 from tilewright.pipelines.ir.kernel import Kernel, role_of
-from tilewright.pipelines.ir.rewrite import after, at_start, before, replace, statement_in, users
+from tilewright.pipelines.ir.rewrite import (
+    after,
+    at_start,
+    before,
+    block_of,
+    constant_of,
+    rebuilt,
+    replace,
+    statement_in,
+    users,
+)
 from tilewright.pipelines.passes.registry import kernel_pass
 from tilewright.pipelines.planning import tmem
+
+_OVERLAP_STEP = 16
+# What is read first stays in registers until the epilogue comes to it.
+_MOST_EARLY_REGISTERS = 128
 
 
 @kernel_pass(on=Stage.ASYNC)
@@ -31,6 +48,7 @@ def place_tmem(kernel: Kernel) -> None:
 
     The plan holds the fewest columns, and then has the fewest regions. An author's own regions are kept. All are
     allocated at the start, largest first, and each is freed after the top-level statement that last uses it.
+    Two copies of an accumulator that do not fit share some columns, which the epilogue then reads first.
     """
     allocs = [alloc for alloc in kernel.walk(tw.Alloc) if space_of(alloc.buffer) == "tmem"]
     if allocs and not kernel.target.has(Feature.TENSOR_MEMORY):
@@ -55,7 +73,7 @@ def _is_only_carved(region: tw.NewRegion) -> bool:
 
 
 def _plan(kernel: Kernel, allocs: list[tw.Alloc]) -> tmem.Plan:
-    """A plan that fits beside the author's regions. Rings lose stages until there is one."""
+    """A plan that fits beside the author's regions. Copies overlap, or rings lose stages, until there is one."""
     liveness, mmas = Liveness(kernel), kernel.walk(tw.Mma)
     multiplied = _operands_of(mmas)
     # An MMA wants its left operand at the same lane as its accumulator.
@@ -68,20 +86,65 @@ def _plan(kernel: Kernel, allocs: list[tw.Alloc]) -> tmem.Plan:
         cells = memory_of(alloc.buffer).cells
         alignment = math.gcd(cells.columns, kernel.target.tmem_least_columns) if alloc in multiplied else 1
         lifetime = turns.get(alloc, (0, len(turns))) if turns else liveness[alloc]
-        return tmem.Tensor(cells.columns * copies_of(alloc), *lifetime, cells.half, alignment, alloc in pinned)
+        columns = tw.columns_of_copies(alloc.buffer, alloc.ring.owner if alloc.ring else None)
+        return tmem.Tensor(columns, *lifetime, cells.half, alignment, alloc in pinned)
+
+    def attempt() -> tmem.Plan | None:
+        return tmem.plan([tensor_of(alloc) for alloc in allocs], capacity)
 
     rings = [alloc.ring.owner for alloc in allocs if alloc.ring]
     while True:
-        tensors = [tensor_of(alloc) for alloc in allocs]
-        if plan := tmem.plan(tensors, capacity):
+        if plan := attempt() or _with_overlap(kernel, attempt):
             return plan
         ring = min(filter(can_lose_a_stage, rings), key=_is_filled_by_mmas, default=None)
         if ring is None:
-            raise _overflow(kernel, dict(zip(allocs, tensors, strict=True)), capacity)
+            raise _overflow(kernel, {alloc: tensor_of(alloc) for alloc in allocs}, capacity)
         ring.stages -= 1
         copies = "1 copy" if ring.stages == 1 else f"{ring.stages} copies"
         held = "accumulator" if _is_filled_by_mmas(ring) else "operand"
         kernel.remark(ring, f"to fit in tensor memory, this {held} has {copies}")
+
+
+def _with_overlap(kernel: Kernel, attempt: Callable[[], tmem.Plan | None]) -> tmem.Plan | None:
+    """The plan in which one accumulator's two copies share the fewest columns, if its epilogue can read those first."""
+    for ends in rings_of(kernel).values():
+        ring = ends.ring
+        if ring.stages != 2 or ring.overlap or not can_lose_a_stage(ring) or not _is_filled_by_mmas(ring):
+            continue
+        for overlap in itertools.count(_OVERLAP_STEP, _OVERLAP_STEP):
+            drains = drains_of(ends, overlap)
+            if not drains or not all(map(_can_read_ends_first, drains)):
+                break
+            ring.overlap = overlap
+            if plan := attempt():
+                for drain in drains:
+                    _read_ends_first(drain)
+                shared = f"this accumulator's 2 copies share {overlap} columns, which are read first"
+                kernel.remark(ring, f"to fit in tensor memory, {shared}")
+                return plan
+        ring.overlap = 0
+    return None
+
+
+def _can_read_ends_first(drain: Drain) -> bool:
+    can_move = all(_corner(load) and block_of(load) == block_of(drain.wait) for load in drain.ends)
+    registers = sum(registers_of(load.tile) for load in drain.ends)
+    return bool(drain.middle) and can_move and registers <= _MOST_EARLY_REGISTERS
+
+
+def _corner(load: tw.Load) -> list[int]:
+    """Empty unless it is constant."""
+    corner = list(map(constant_of, load.offsets))
+    return [] if None in corner else corner
+
+
+def _read_ends_first(drain: Drain) -> None:
+    wait, stage = drain.wait, drain.middle[0].memory.owner
+    with after(wait):
+        view = tw.StageOf(stage.source, wait.slot, stage.view.type).view
+        for load in sorted(drain.ends, key=_corner):
+            replace(load, rebuilt(load, [view, *map(value_of, _corner(load))], [load.tile.type]).result)
+        tw.ReleaseOverlap(wait.ring, wait.slot)
 
 
 def _is_filled_by_mmas(ring: tw.NewRing) -> bool:

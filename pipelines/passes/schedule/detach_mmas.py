@@ -8,9 +8,9 @@ from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage, present
-from tilewright.dialect.types import memory_of, space_of, token_type
+from tilewright.dialect.types import holds_scales, memory_of, space_of, token_type
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis.buffers import as_declared, slot_of, users_through_views
+from tilewright.pipelines.analysis.buffers import as_declared, buffer_effects, is_mma_work, slot_of, users_through_views
 from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.run_ahead import runs_without_tiles
 from tilewright.pipelines.analysis.views import GlobalAccesses
@@ -26,12 +26,13 @@ def detach_mmas(kernel: Kernel) -> None:
 
     A result passes to the compute warps, and a computed operand comes from them, each through a ring of two. An
     accumulator that both work on goes back and forth through a ring of one. The hardware hands each slot on when the
-    MMAs that use it have finished. If tensor memory is short, results that are never needed together take turns in it.
+    MMAs that use it have finished. Scales in tensor memory have a ring of two, so that a copy need not wait for the
+    MMA just before it. If tensor memory is short, results that are never needed together take turns in it.
     """
     mmas, tensors = kernel.walk(tw.Mma), GlobalAccesses(kernel)
     if not mmas:
         return
-    buffers = [as_declared(operand) for mma in mmas for operand in (mma.a, mma.b, mma.acc)]
+    buffers = [as_declared(buffer) for op in filter(is_mma_work, kernel.walk()) for buffer, _ in buffer_effects(op)]
     allocs = [buffer.owner for buffer in dict.fromkeys(buffers) if slot_of(buffer) is None]
     passages = _passages(allocs)
     is_roomy = _fits(kernel, [])
@@ -70,6 +71,8 @@ class _Passage(NamedTuple):
 def _passages(allocs: list[tw.Alloc]) -> list[_Passage]:
     # Results of the same statements share a slot.
     results: dict[tuple[ir.OpView, ...], list[tuple[tw.Alloc, _Turn]]] = defaultdict(list)
+    # So do the scales of one MMA.
+    scales: dict[ir.OpView, list[tuple[tw.Alloc, _Turn]]] = defaultdict(list)
     others = []
     for alloc in allocs:
         accesses = {op for op in users_through_views(alloc.buffer) if not isinstance(op, tw.Reinterpret)}
@@ -77,6 +80,8 @@ def _passages(allocs: list[tw.Alloc]) -> list[_Passage]:
         is_drained = len(turns) == 2 and not turns[0].producing and not turns[1].consuming
         if is_drained and all(block_of(op) == block_of(alloc) for op in (*turns[0].consuming, *turns[1].producing)):
             results[turns[0].consuming].append((alloc, turns[1]))
+        elif holds_scales(alloc.buffer):
+            scales[turns[0].consuming[-1]].append((alloc, turns[0]))
         else:
             others.append(_Passage([alloc], turns, is_result=False))
     passages = []
@@ -84,6 +89,9 @@ def _passages(allocs: list[tw.Alloc]) -> list[_Passage]:
         draining = {op for _, turn in members for op in turn.producing}
         turn = _Turn(filling, tuple(op for op in block_of(filling[0]) if op in draining))
         passages.append(_Passage([alloc for alloc, _ in members], (turn,), is_result=True))
+    for mma, members in scales.items():
+        work = tuple(op for op in block_of(mma) if any(op in turn.consuming for _, turn in members))
+        others.append(_Passage([alloc for alloc, _ in members], (_Turn((), work),), is_result=False))
     return passages + others
 
 
@@ -92,7 +100,7 @@ def _turns(block: ir.Block, accesses: set[ir.OpView]) -> Iterator[_Turn]:
     by_threads: list[ir.OpView] = []
     by_mmas: list[ir.OpView] = []
     for statement in block:
-        kinds = {isinstance(op, tw.Mma) for op in (statement, *walk(statement)) if op in accesses}
+        kinds = {is_mma_work(op) for op in (statement, *walk(statement)) if op in accesses}
         if (False in kinds and by_mmas) or (len(kinds) == 2 and by_threads):
             yield _Turn(tuple(by_threads), tuple(by_mmas))
             by_threads, by_mmas = [], []

@@ -95,8 +95,9 @@ def _join_mmas(kernel: Kernel) -> None:
     mmas = kernel.walk(tw.Mma)
     for mma in mmas:
         mma.paired = True
-        for operand in (mma.a, mma.b, mma.acc):
-            present(declarations(operand)[0].ring).owner.paired = True
+    sources = [copy.source for copy in kernel.walk(tw.CopyScales)]
+    for operand in (*sources, *(operand for mma in mmas for operand in (mma.a, mma.b, mma.acc))):
+        present(declarations(operand)[0].ring).owner.paired = True
     for alloc in dict.fromkeys(declarations(mma.b)[0] for mma in mmas):
         memory = memory_of(alloc.buffer)
         shape = (memory.shape[0], memory.shape[1] // 2)

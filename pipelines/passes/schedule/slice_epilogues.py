@@ -94,10 +94,13 @@ def _choose_cut(kernel: Kernel, stores: list[PlainStore]) -> tuple[int, int] | N
         (axis, width)
         for axis in range(first_axis, len(shape))
         for width in (1 << power for power in range(shape[axis].bit_length()))
-        if slice_bytes(axis, width) <= budget and (axis != dense or bytes_for(width, narrowest) >= _LEAST_ROW_BYTES)
+        if width < shape[axis] and (axis != dense or bytes_for(width, narrowest) >= _LEAST_ROW_BYTES)
     ]
     cuts.sort(key=lambda cut: (slice_bytes(*cut), cut[0] == dense), reverse=True)
-    for axis, width in cuts[:_MOST_CUTS_TRIED]:
+    fitting = [cut for cut in cuts if slice_bytes(*cut) <= budget]
+    # A slice of twice the size is still better than the whole.
+    oversized = [cut for cut in cuts if budget < slice_bytes(*cut) <= 2 * budget]
+    for axis, width in fitting[:_MOST_CUTS_TRIED] + oversized:
         parts = (_part(shape, axis, start, width) for start in range(0, shape[axis], width))
         if all(can_extract(shape, layout_of(tile), offsets, part) for offsets, part in parts):
             return axis, width

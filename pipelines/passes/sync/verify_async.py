@@ -8,6 +8,7 @@ from tilewright.pipelines.analysis.hazards.finder import find_hazards
 from tilewright.pipelines.analysis.hazards.in_flight import Hazard, InFlight
 from tilewright.pipelines.analysis.hazards.messages import hazard_error
 from tilewright.pipelines.analysis.legality import check_legality
+from tilewright.pipelines.analysis.overlapped_rings import check_overlapped_rings
 from tilewright.pipelines.analysis.overlaps import check_overlaps
 from tilewright.pipelines.analysis.ownership import check_ownership
 from tilewright.pipelines.analysis.turns import check_turns_agree
@@ -33,12 +34,14 @@ def _verify(kernel: Kernel) -> None:
         raise error_at(kernel.function, message)
     check_legality(kernel)
     check_ownership(kernel)
-    for ends in rings_of(kernel).values():
+    rings = rings_of(kernel)
+    for ends in rings.values():
         if ends.producing or ends.consuming:
             # Each raises unless one role is at that end.
             ends.role(kernel, producer=True)
             ends.role(kernel, producer=False)
             check_turns_agree(ends)
+    check_overlapped_rings(kernel, rings)
     check_overlaps(kernel)
     find_hazards(kernel, _refuse, hoists=False)
 

@@ -3,6 +3,7 @@ from mlir.dialects import arith, scf
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
+from tilewright.dialect.interfaces import BlockScaled
 from tilewright.dialect.types import bits_of, element_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import (
@@ -12,6 +13,7 @@ from tilewright.pipelines.ir.rewrite import (
     only_user,
     precedes,
     produced_by,
+    rebuilt,
     replace,
     users,
 )
@@ -31,7 +33,7 @@ def fold_additions(kernel: Kernel) -> None:
                 # The dot stays where it is if it can, so that its operands live no longer.
                 is_ready = isinstance(addend.owner, ir.Block) or precedes(addend.owner, dot)
                 with before(dot if is_ready else total, dot):
-                    replace(total, tw.Dot(dot.a, dot.b, addend, addend.type, dot.tf32).tile)
+                    replace(total, rebuilt(dot, [dot.a, dot.b, addend], [addend.type]).result)
                 dot.erase()
                 break
 
@@ -39,7 +41,7 @@ def fold_additions(kernel: Kernel) -> None:
 def _takes_an_addend(dot: tw.Dot, total: ir.OpView) -> bool:
     if constant_of(dot.acc) != 0:
         return False
-    is_fp8 = isinstance(element_of(dot.a), ir.FloatType) and bits_of(dot.a) == 8
+    is_fp8 = isinstance(element_of(dot.a), ir.FloatType) and bits_of(dot.a) == 8 and not BlockScaled.of(dot)
     return only_user(dot.tile) == total and block_of(dot) == block_of(total) and not is_fp8
 
 
