@@ -69,7 +69,7 @@ def outputs(
 
     A result in f32 or f64 is stored as `usual`, and any other in its own dtype, unless `out` or `out_dtype` says.
     """
-    results = _result_dtypes(accumulators, extras, epilogue)
+    results = result_dtypes(accumulators, extras, epilogue)
     several = isinstance(results, tuple)
     natural = results if isinstance(results, tuple) else (results,)
     asked = out_dtype if isinstance(out_dtype, tuple | list) else (out_dtype,) * len(natural)
@@ -102,7 +102,7 @@ def refuse_alias(name: str, output: tw.Array, others: dict[str, tw.Array]) -> No
             raise ValueError(f"{name} overlaps {other_name}; of the operands, it may only be one of the extras")
 
 
-def _result_dtypes(
+def result_dtypes(
     accumulators: Sequence[tw.DType], extras: Sequence[Any], epilogue: Epilogue | None
 ) -> tw.DType | tuple[tw.DType, ...]:
     if epilogue is None:

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.kernels.gemm import epilogues, grouped_schedule
+from tilewright.kernels.gemm import epilogues, grouped_schedule, microscaled, row_groups
 from tilewright.kernels.gemm import rules as product_rules
 from tilewright.kernels.gemm.epilogues import Epilogue, Shape
 from tilewright.kernels.gemm.kernels import products
 from tilewright.kernels.gemm.operands import accumulator_dtype, checked_operands, product_dtype
-
-# Extras are indexed as (group, row, column), whichever way the groups run.
-_ROW_AXIS = 1
+from tilewright.kernels.quant import experts
+from tilewright.kernels.quant.weights import Quantized
 
 
 @tw.jit
@@ -28,20 +27,13 @@ def grouped_rows_kernel(
     schedule: tw.constexpr,
     tf32: tw.constexpr,
 ) -> None:
-    # The rows after the last end are one more group, with no depth.
-    groups = tw.segments(ends, a.shape[0], rest=True)
-    for g, m, n in tw.tiles(lambda g: (g.size, out[0].shape[1]), schedule.tile, groups=groups):
-        rows, is_listed = slice(g.start, g.stop), g.number < ends.shape[0]
-        rights, depth = [each[g.number] for each in b], a.shape[1] if is_listed else 0
-        sums = products(a[rows], rights, (m, n), (0, depth), schedule, tf32)
-        own = [_rows_of(each, axes, rows) for each, axes in zip(extra, extra_axes, strict=True)]
-        results = epilogues.apply_epilogue(epilogue, sums, own, extra_axes, (g.number, m, n))
-        for output, result in zip(out, results, strict=True):
-            output[rows].store((m, n), tw.where(is_listed, result, tw.zeros_like(result)) if epilogue else result)
+    def multiply(rows: slice, group: Any, corner: Any, is_listed: Any) -> list[tw.Tile]:
+        return products(
+            a[rows], [each[group] for each in b], corner, (0, a.shape[1] if is_listed else 0), schedule, tf32
+        )
 
-
-def _rows_of(extra: Any, axes: epilogues.Axes | None, rows: slice) -> Any:
-    return extra[tuple(rows if axis == _ROW_AXIS else slice(None) for axis in axes)] if axes else extra
+    store = row_groups.storing_in(out)
+    row_groups.for_each_tile(ends, out[0].shape, schedule.tile, multiply, (epilogue, extra, extra_axes), store)
 
 
 @tw.jit
@@ -62,9 +54,20 @@ def grouped_depth_kernel(
         epilogues.store_results(out, epilogue, sums, extra, extra_axes, (g.number, m, n))
 
 
+def _are_quantized(b: Any) -> bool:
+    return any(isinstance(each, Quantized) for each in (b if isinstance(b, tuple) else (b,)))
+
+
+def _shape(a: Any, b: Any, ends: Any, *_: Any, out_format: str | None = None, **__: Any) -> Any:
+    if _are_quantized(b):
+        return a.shape[0], (b[0] if isinstance(b, tuple) else b).shape[1]
+    shape = product_rules.grouped_shape(a, b, ends)
+    return microscaled.quantized_shapes(shape[0], shape[1], out_format, is_interleaved=False) if out_format else shape
+
+
 @tw.launcher(
     dynamic=True,
-    shape=product_rules.grouped_shape,
+    shape=_shape,
     backward=product_rules.grouped_backward,
     no_backward=product_rules.why_no_grouped_gradient,
     autocast=("a", "b"),
@@ -78,6 +81,9 @@ def grouped_matmul(
     out: Any = None,
     out_dtype: Any = None,
     tf32: bool = False,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    out_format: str | None = None,
 ) -> Any:
     """One product for each group, in one kernel. Group `g` runs from `ends[g - 1]`, or 0, up to `ends[g]`.
 
@@ -88,7 +94,15 @@ def grouped_matmul(
     is raised to the one before it and lowered to that extent, and a captured graph follows their changes.
 
     The rest is as in `matmul`. An extra in `tw.per_group` has a first axis of G, and its others broadcast to (M, N).
+
+    Along rows, `b` may be `Quantized` weights of the shape (G, N, K), as in `quantized_matmul`. Or the operands may
+    have block scales, and then an `out_format`, as in `scaled_matmul`: `scale_b` has a first axis of G, and
+    `scale_a` and the result's scales are not interleaved.
     """
+    if scale_a is not None or scale_b is not None or out_format is not None:
+        return _scaled((a, b, scale_a, scale_b), ends, extra, epilogue, out, out_dtype, out_format)
+    if _are_quantized(b):
+        return _quantized(a, b, ends, extra, epilogue, out, out_dtype)
     left, rights = checked_operands(a, b)
     groups, m, n, k, along_rows = _extents(left, rights)
     cuts = _ends(ends, groups, m if along_rows else k, "rows" if along_rows else "columns")
@@ -118,6 +132,37 @@ def grouped_matmul(
         tf32=bool(tf32),
     )
     return result
+
+
+def _scaled(tensors: Any, ends: Any, extra: Any, epilogue: Any, out: Any, out_dtype: Any, out_format: Any) -> Any:
+    if any(each is None for each in tensors):
+        raise TypeError("a grouped product with block scales, or with out_format, needs both scale_a and scale_b")
+    operands = microscaled.Operands(tensors, is_grouped=True)
+    cuts, extras = _along_rows(ends, operands.named["b"].shape[0], operands.shape, extra)
+    result, outs = operands.outputs(extras, epilogue, out, out_dtype, out_format, like=tensors[0])
+    for view in outs:
+        epilogues.refuse_alias("out", view, {**operands.named, "ends": cuts})
+    if 0 not in operands.shape:
+        operands.launch(cuts, extras, outs, epilogue, out_format)
+    return result
+
+
+def _quantized(a: Any, b: Any, ends: Any, extra: Any, epilogue: Any, out: Any, out_dtype: Any) -> Any:
+    left, members = experts.checked_operands(a, b)
+    groups, shape = members[0].shape[0], (left.shape[0], members[0].shape[1])
+    cuts, extras = _along_rows(ends, groups, shape, extra)
+    result, outs = epilogues.outputs(
+        shape, [tw.float32] * len(members), extras, epilogue, out=out, out_dtype=out_dtype, usual=left.dtype, like=a
+    )
+    for view in outs:
+        epilogues.refuse_alias("out", view, {"a": left, "ends": cuts})
+    if 0 not in shape:
+        experts.launch(left, members, cuts, extras, outs, epilogue)
+    return result
+
+
+def _along_rows(ends: Any, groups: int, shape: Shape, extra: Any) -> tuple[tw.Array, list[Any]]:
+    return _ends(ends, groups, shape[0], "rows"), _broadcast_extras(extra, shape, (groups, *shape))
 
 
 def _extents(left: tw.Array, rights: dict[str, tw.Array]) -> tuple[int | None, int, int, int, bool]:

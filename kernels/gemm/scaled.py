@@ -7,7 +7,6 @@ import tilewright as tw
 from tilewright.kernels.gemm import epilogues, microscaled
 from tilewright.kernels.gemm.epilogues import Epilogue
 from tilewright.kernels.gemm.matmul import matmul
-from tilewright.kernels.gemm.rules import matmul_shape
 
 BLOCK = 128
 # How many elements along an axis share a scale: one, BLOCK, or all of them.
@@ -48,7 +47,12 @@ def _scale_then(epilogue: Epilogue | None, acc: Any, scale_a: Any, scale_b: Any,
     return epilogue(scaled, *extra) if epilogue else scaled
 
 
-@tw.launcher(dynamic=True, shape=matmul_shape)
+def _shape(a: Any, b: Any, *_: Any, out_format: str | None = None, **__: Any) -> Any:
+    shape = a.shape[0], b.shape[1]
+    return microscaled.quantized_shapes(*shape, out_format, is_interleaved=True) if out_format else shape
+
+
+@tw.launcher(dynamic=True, shape=_shape)
 def scaled_matmul(
     a: Any,
     b: Any,
@@ -58,6 +62,7 @@ def scaled_matmul(
     epilogue: Epilogue | None = None,
     out: Any = None,
     out_dtype: Any = None,
+    out_format: str | None = None,
 ) -> Any:
     """`epilogue((a * scale_a) @ (b * scale_b), *extra)` for fp8 matrices, with the rest as for `matmul`.
 
@@ -66,10 +71,20 @@ def scaled_matmul(
 
     Scales in float8_e8m0fnu serve blocks of 32 along K, and in float8_e4m3fn blocks of 16. They are (M, K / block)
     and (K / block, N), or vectors in PyTorch's interleaved order. An operand may then be uint8, with two fp4 along K.
+    With such scales, `out_format` may be "mxfp8", "mxfp4" or "nvfp4". The result is then its values and their
+    interleaved scales, which the next product takes as `a` and `scale_a`.
     """
     left, right = tw.as_array(a, "a"), tw.as_array(b, "b")
     if tw.as_array(scale_a, "scale_a").dtype in microscaled.BLOCKS:
-        return microscaled.launch((a, b, scale_a, scale_b), extra, epilogue, out, out_dtype)
+        operands = microscaled.Operands((a, b, scale_a, scale_b))
+        extras = epilogues.broadcast_extras(extra, operands.shape)
+        result, outs = operands.outputs(extras, epilogue, out, out_dtype, out_format, like=a)
+        for view in outs:
+            epilogues.refuse_alias("out", view, operands.named)
+        operands.launch(None, extras, outs, epilogue, out_format)
+        return result
+    if out_format is not None:
+        raise TypeError("out_format needs operands with block scales, in float8_e8m0fnu or float8_e4m3fn")
     for name, operand in (("a", left), ("b", right)):
         if operand.ndim != 2 or not (operand.dtype.is_float and operand.dtype.bits == 8):
             raise TypeError(f"{name} must be an fp8 matrix, not {operand.ndim}-D {operand.dtype}")

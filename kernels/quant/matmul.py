@@ -12,14 +12,15 @@ from tilewright.kernels.quant import schedule as quant_schedule
 from tilewright.kernels.quant.formats import load_quantized
 from tilewright.kernels.quant.weights import Quantized, as_quantized, dequantize
 
+ACTIVATIONS = tw.float16, tw.bfloat16, tw.float32
 _SUM_TILE = (4, 256)
 
 
-def _products(
-    x: tw.Tensor, weights: Sequence[Any], formats: Sequence[str], m: Any, n: Any, steps: Any, tile: Any, once: bool
+def products(
+    x: tw.Tensor, weights: Sequence[Any], formats: Sequence[str], corner: Any, steps: Any, tile: Any, once: bool
 ) -> list[tw.Tile]:
     """The transposed product is computed, because only a left operand reaches the tensor cores from registers."""
-    BM, BN, BK = tile
+    (m, n), (BM, BN, BK) = corner, tile
     sums = [tw.zeros((BN, BM), tw.float32) for _ in weights]
     for step in range(steps[0], steps[1]):
         rows = x.load((m, step * BK), (BM, BK), unpadded=0)
@@ -43,7 +44,7 @@ def quantized_matmul_kernel(
     once: tw.constexpr,
 ) -> None:
     for m, n in tw.tiles(out[0].shape, tile[:2]):
-        sums = _products(x, weights, formats, m, n, (0, tw.cdiv(x.shape[1], tile[2])), tile, once)
+        sums = products(x, weights, formats, (m, n), (0, tw.cdiv(x.shape[1], tile[2])), tile, once)
         epilogues.store_results(out, epilogue, sums, extra, extra_axes, (m, n))
 
 
@@ -59,7 +60,7 @@ def partial_products_kernel(
     steps, splits = tw.cdiv(x.shape[1], tile[2]), partials[0].shape[0]
     for split, m, n in tw.tiles(partials[0].shape, (1, *tile[:2])):
         share = (split * steps // splits, (split + 1) * steps // splits)
-        for partial, acc in zip(partials, _products(x, weights, formats, m, n, share, tile, once), strict=True):
+        for partial, acc in zip(partials, products(x, weights, formats, (m, n), share, tile, once), strict=True):
             partial[split].store((m, n), acc)
 
 
@@ -137,7 +138,7 @@ def _multiply(x: Any, q: Any, described: Any, extra: Any, epilogue: Epilogue | N
 
 
 def _result_shape(x: tw.Array, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
-    if x.dtype not in (tw.float16, tw.bfloat16, tw.float32):
+    if x.dtype not in ACTIVATIONS:
         raise TypeError(f"x is {x.dtype}, and quantized_matmul takes float16, bfloat16 or float32")
     if any(shape != shapes[0] for shape in shapes[1:]):
         raise ValueError(f"the members of q must have one shape, but they have {' and '.join(map(str, shapes))}")

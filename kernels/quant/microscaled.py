@@ -27,18 +27,24 @@ def tensor_scale(scales: tw.Tensor, row: Any, rows: int) -> tw.Tile:
     return scales.load((row, 0), (rows, TENSOR_SCALE_BYTES)).view(tw.float32)[:, :, None]
 
 
-def quantized(format: str, blocks: tw.Tile, whole: Any) -> tuple[tw.Tile, tw.Tile]:
-    """The stored values and scales of (rows, blocks, width) f32 weights. `whole` is the tensor's scale."""
+def levels_and_scales(format: str, blocks: tw.Tile, whole: Any) -> tuple[tw.Tile, tw.Tile]:
+    """For (rows, blocks, width) f32 numbers: each over its scale, in f32, and the scales. `whole` is the tensor's."""
     peaks = tw.max(tw.abs(blocks), 2, keepdims=True)
     if format == "nvfp4":
         relative = tw.where(peaks == 0, 0, peaks / _LARGEST_E2M1 / whole)
         scales = tw.clip(relative, _LEAST_NORMAL_E4M3, _LARGEST_E4M3).to(tw.float8_e4m3fn)
-        levels = tw.where(blocks == 0, blocks, blocks / (scales.to(tw.float32) * whole))
-        return levels.to(tw.float4_e2m1fn).view(tw.uint8), scales
+        return tw.where(blocks == 0, blocks, blocks / (scales.to(tw.float32) * whole)), scales
     # The peak's own exponent, less that of the largest value. A block that is not finite gets the last byte.
     exponent = tw.maximum((peaks.view(tw.int32) >> 23) - (2 if format == "mxfp4" else 8), 0)
     scales = tw.where(tw.isfinite(peaks), exponent, 255).to(tw.uint8).view(tw.float8_e8m0fnu)
-    levels = blocks / scales.to(tw.float32)
+    return blocks / scales.to(tw.float32), scales
+
+
+def quantized(format: str, blocks: tw.Tile, whole: Any) -> tuple[tw.Tile, tw.Tile]:
+    """The same, with the values as `Quantized` holds them."""
+    levels, scales = levels_and_scales(format, blocks, whole)
+    if format == "nvfp4":
+        return levels.to(tw.float4_e2m1fn).view(tw.uint8), scales
     if format == "mxfp8":
         return levels.to(tw.float8_e4m3fn), scales
     # GGUF takes a tie towards zero, and has one zero.

@@ -12,6 +12,8 @@ _ROW_STEP = 32
 _MOST_ACCUMULATED_ROWS = 256
 _LEAST_SPLIT_DEPTH = 1024
 _MOST_SPLITS = 8
+# The tensor cores take no fewer.
+_LEAST_GROUP_ROWS = 8
 
 _MULTIPLY_NANOSECONDS = 2.35e-4
 # Unpacking a weight takes as long as multiplying it by this many rows of x.
@@ -34,6 +36,14 @@ class Schedule:
 @tw.opaque
 def choose(m: int, n: int, k: int, dtype: tw.DType, accumulators: int, device: tw.Device) -> Schedule:
     return _choose(m if m <= _FEW_ROWS else -(-m // _ROW_STEP) * _ROW_STEP, n, k, dtype, accumulators, device)
+
+
+@tw.opaque
+def for_groups(groups: int, m: int, dtype: tw.DType, accumulators: int) -> Schedule:
+    """Each tile unpacks its weights anew, so it is tall enough for a group of twice the average."""
+    wanted = max(min(2 * tw.cdiv(m, max(groups, 1)), m), _LEAST_GROUP_ROWS)
+    tile, options = min(_tiles(wanted, dtype, accumulators), key=lambda each: abs(each[0][0] - wanted))
+    return Schedule(tile, options=options)
 
 
 @functools.lru_cache(4096)

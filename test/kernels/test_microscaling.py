@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.kernels import Quantized, dequantize, quantize, quantized_matmul, scaled_matmul
+from tilewright.kernels import Quantized, dequantize, grouped_matmul, quantize, quantized_matmul, scaled_matmul
 
 E2M1, E4M3, E8M0 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
 
@@ -41,20 +41,102 @@ def test_conversions_round_to_nearest_even_and_saturate(device):
     assert_array_equal(scales.view(np.uint8), np.maximum(abs(x), 2.0**-127).astype(E8M0).view(np.uint8))
 
 
+def operand(seed, shape, format):
+    """Stored values, plain scales, and the numbers that they stand for. Sums of their products are exact in f32."""
+    random, block = np.random.default_rng(seed), 16 if format == "nvfp4" else 32
+    values = random.integers(-4, 5, shape).astype(float)
+    scales = (2.0 ** random.integers(-2, 3, (*shape[:-1], shape[-1] // block))).astype(E4M3 if block == 16 else E8M0)
+    return (
+        values.astype(E4M3) if format == "mxfp8" else packed(values),
+        scales,
+        values * scales.astype(float).repeat(block, -1),
+    )
+
+
 @pytest.mark.parametrize(
-    ("is_fp4", "scale_dtype", "block", "is_interleaved"),
-    [(False, E8M0, 32, False), (True, E8M0, 32, True), (True, E4M3, 16, True)],
-    ids=["mxfp8", "mxfp4", "nvfp4"],
+    ("target", "formats", "shape", "is_interleaved"),
+    [
+        ("sm_100a", ("nvfp4", "nvfp4"), (600, 300, 384), True),
+        ("sm_103a", ("mxfp4", "mxfp4"), (130, 40, 160), True),
+        ("sm_100a", ("mxfp8", "mxfp4"), (70, 136, 160), False),
+        ("sm_120a", ("nvfp4", "nvfp4"), (130, 40, 160), True),
+        ("sm_121a", ("mxfp8", "mxfp8"), (130, 40, 160), False),
+        ("sm_90a", ("mxfp4", "mxfp4"), (130, 40, 160), True),
+        ("sm_80", ("nvfp4", "nvfp4"), (130, 40, 160), False),
+    ],
 )
-def test_block_scaled_products_are_exact(device, is_fp4, scale_dtype, block, is_interleaved):
-    random = np.random.default_rng(0)
-    values = [random.integers(-4, 5, (rows, 160)).astype(float) for rows in (130, 40)]
-    scales = [(2.0 ** random.integers(-2, 3, (len(each), 160 // block))).astype(scale_dtype) for each in values]
-    a, w = (packed(each) if is_fp4 else each.astype(E4M3) for each in values)
-    given = map(interleaved, scales) if is_interleaved else (scales[0], scales[1].T)
+def test_block_scaled_products_are_exact(target, formats, shape, is_interleaved):
+    with tw.simulate(target, sms=2) as run:
+        multiply_exactly(formats, shape, is_interleaved)
+    (compiled,) = run.launches
+    assert ("block_scale" in compiled.ptx) == (target not in ("sm_90a", "sm_80"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
+@pytest.mark.parametrize("is_interleaved", [False, True])
+def test_block_scaled_products_are_exact_on_the_gpu(format, is_interleaved):
+    multiply_exactly((format, format), (600, 300, 384), is_interleaved)
+
+
+def multiply_exactly(formats, shape, is_interleaved):
+    (a, scale_a, x), (w, scale_w, y) = (operand(at, (shape[at], shape[2]), formats[at]) for at in range(2))
+    given = map(interleaved, (scale_a, scale_w)) if is_interleaved else (scale_a, scale_w.T)
     got = scaled_matmul(a, w.T, *given, 3.0, epilogue=lambda acc, whole: acc * whole, out_dtype=tw.float32)
-    left, right = (each * own.astype(float).repeat(block, 1) for each, own in zip(values, scales, strict=True))
-    assert_array_equal(got, 3 * left @ right.T)
+    assert_array_equal(got, 3 * x @ y.T)
+
+
+def as_quantized(x, format):
+    """The values and plain scales of a result, by the published recipes."""
+    blocks = x.astype("f4").reshape(len(x), -1, 16 if format == "nvfp4" else 32)
+    peaks = abs(blocks).max(2, keepdims=True)
+    if format == "nvfp4":
+        scales = np.clip(peaks / 6, 2**-6, 448).astype(E4M3)
+    else:
+        scales = (2 ** (np.floor(np.log2(np.maximum(peaks, 2.0**-125))) - 2)).astype(E8M0)
+    return packed((blocks / scales.astype("f4")).reshape(x.shape)), scales[..., 0]
+
+
+def test_an_epilogue_quantizes_its_result_for_the_next_product(device):
+    (a, scale_a, x), (w, scale_w, y) = (operand(at, (rows, 128), "nvfp4") for at, rows in enumerate((130, 160)))
+    values, scales = scaled_matmul(a, w.T, scale_a, scale_w.T, epilogue=lambda acc: acc / 4, out_format="nvfp4")
+    wanted_values, wanted_scales = as_quantized(x @ y.T / 4, "nvfp4")
+    assert_array_equal(values, wanted_values)
+    is_real = interleaved(np.zeros_like(wanted_scales)).view(np.uint8) == 0
+    assert_array_equal(scales[is_real], interleaved(wanted_scales)[is_real])
+
+
+def test_groups_take_block_scales_and_quantize_their_result(device):
+    (a, scale_a, x), (w, scale_w, y) = operand(0, (150, 128), "mxfp4"), operand(1, (3, 64, 128), "mxfp4")
+    scales = {"scale_a": scale_a, "scale_b": np.stack([interleaved(each) for each in scale_w])}
+    got = grouped_matmul(a, w.transpose(0, 2, 1), [5, 5, 140], **scales, out_format="mxfp4")
+    wanted = as_quantized(np.concatenate([x[:5] @ y[0].T, x[5:140] @ y[2].T, np.zeros((10, 64))]), "mxfp4")
+    assert_array_equal(got[0], wanted[0])
+    assert_array_equal(got[1].view(np.uint8), wanted[1].view(np.uint8))
+
+
+def test_groups_take_quantized_experts(device):
+    random = np.random.default_rng(0)
+    gate, up = (quantize(random.standard_normal((3, 40, 96), "f4"), format) for format in ("q4_0", "mxfp4"))
+    x = np.eye(96, dtype=ml_dtypes.bfloat16)[:30]
+    got = grouped_matmul(x, (gate, up), [5, 5, 27], epilogue=lambda one, other: one * other, out_dtype=tw.float32)
+    product = np.prod([dequantize(each, tw.bfloat16).astype("f4") for each in (gate, up)], axis=0)
+    assert_array_equal(got, np.concatenate([product[0].T[:5], product[2].T[5:27], np.zeros((3, 40))]))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"out_format": "q4_0"}, ValueError, "out_format must be one of 'mxfp8', 'mxfp4', 'nvfp4', not 'q4_0'"),
+        ({"out_format": "mxfp8"}, ValueError, "N is 8, and mxfp8 needs a multiple of 32"),
+        ({"out_format": "mxfp8", "out_dtype": tw.float32}, TypeError, "cannot go with out or out_dtype"),
+        ({"out_format": "mxfp8", "epilogue": lambda acc: (acc, acc)}, TypeError, "must have one result"),
+    ],
+)
+def test_a_result_that_cannot_be_quantized_is_refused(options, error, message):
+    a, scales = np.zeros((8, 64), E4M3), np.zeros((8, 2), E8M0)
+    with pytest.raises(error, match=message):
+        scaled_matmul(a, a.T, scales, scales.T, **options)
 
 
 @pytest.mark.parametrize(

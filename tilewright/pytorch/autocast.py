@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from tilewright.pytorch import trees
-
 _CONVERTED = torch.float32, torch.float16, torch.bfloat16
 
 
@@ -22,8 +20,10 @@ def call_converted(
 
 
 def _operand(value: Any) -> Any:
-    tensors, fill = trees.split(value, torch.is_tensor)
-    return fill([_tensor(each) for each in tensors])
+    """A record, such as quantized weights, keeps its dtypes."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_operand, value))
+    return _tensor(value) if torch.is_tensor(value) else value
 
 
 def _tensor(tensor: Any) -> Any:
