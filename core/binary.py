@@ -53,6 +53,8 @@ class RingUse:
     buffers: tuple[str, ...]
     stage_bytes: int = 0
     stage_columns: int = 0
+    # The columns that two stages share.
+    overlap: int = 0
 
 
 @dataclass(frozen=True)

@@ -450,3 +450,37 @@ func.func private @mma_sync(%a: tensor<64x16xf16>, %b: tensor<16x8xf16>, %acc: t
   %tile = "tw.mma_sync"(%a, %b, %acc) : (tensor<64x16xf16>, tensor<16x8xf16>, tensor<64x8xf32>) -> tensor<64x8xf32>
   return
 }
+
+func.func private @release_overlap(%ring: !tw.ring, %slot: !tw.slot) {
+  "tw.release_overlap"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+  return
+}
+
+func.func private @unpack(%source: tensor<16x32xi8>) {
+  %tile = "tw.unpack"(%source) : (tensor<16x32xi8>) -> tensor<16x64xi8>
+  return
+}
+
+func.func private @scaled_dot(%a: tensor<16x32xi8>, %b: tensor<32x8xi8>, %acc: tensor<16x8xf32>, %a_scale: tensor<16x2xi8>, %b_scale: tensor<2x8xi8>) {
+  %tile = "tw.scaled_dot"(%a, %b, %acc, %a_scale, %b_scale)
+      : (tensor<16x32xi8>, tensor<32x8xi8>, tensor<16x8xf32>, tensor<16x2xi8>, tensor<2x8xi8>) -> tensor<16x8xf32>
+  return
+}
+
+func.func private @copy_scales(%source: !tw.shared<tensor<2x1x512xi8>, {}>, %scales: !tw.tmem<tensor<256x4xi8>, {scales = 1}>) {
+  "tw.copy_scales"(%source, %scales) : (!tw.shared<tensor<2x1x512xi8>, {}>, !tw.tmem<tensor<256x4xi8>, {scales = 1}>) -> ()
+  return
+}
+
+func.func private @scaled_mma(%a: !tw.shared<tensor<128x64xi8>, {swizzle = 64}>, %b: !tw.shared<tensor<64x128xi8>, {dense = 0, swizzle = 64}>, %acc: !tw.tmem<tensor<128x128xf32>, {}>, %accumulate: i1, %a_scale: !tw.tmem<tensor<128x4xi8>, {scales = 1}>, %b_scale: !tw.tmem<tensor<128x4xi8>, {scales = 1}>) {
+  "tw.scaled_mma"(%a, %b, %acc, %accumulate, %a_scale, %b_scale)
+      : (!tw.shared<tensor<128x64xi8>, {swizzle = 64}>, !tw.shared<tensor<64x128xi8>, {dense = 0, swizzle = 64}>, !tw.tmem<tensor<128x128xf32>, {}>, i1,
+         !tw.tmem<tensor<128x4xi8>, {scales = 1}>, !tw.tmem<tensor<128x4xi8>, {scales = 1}>) -> ()
+  return
+}
+
+func.func private @scaled_mma_sync(%a: tensor<64x32xi8>, %b: tensor<32x8xi8>, %acc: tensor<64x8xf32>, %a_scale: tensor<64x2xi8>, %b_scale: tensor<2x8xi8>) {
+  %tile = "tw.scaled_mma_sync"(%a, %b, %acc, %a_scale, %b_scale)
+      : (tensor<64x32xi8>, tensor<32x8xi8>, tensor<64x8xf32>, tensor<64x2xi8>, tensor<2x8xi8>) -> tensor<64x8xf32>
+  return
+}

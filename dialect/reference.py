@@ -71,7 +71,7 @@ def dialect_page() -> str:
     parts = [_INTRODUCTION, _STRUCTURE, table(["On", "Attribute", "Holds"], rows), _VERSIONS, "## Types", _TILES]
     parts.append(table(["Type", "Meaning"], ([f"`!tw.{name}`", text] for name, (_, text) in TYPES.items())))
     parts += ["## Register layouts", prose(layout), "## Shared-memory layouts", prose(shared_layout)]
-    parts += ["## Tensor-memory layouts", prose(tmem_layout)]
+    parts += ["## Tensor-memory layouts", prose(tmem_layout), prose(tmem_layout.ScaleLayout)]
     ops = sorted(OPS.values(), key=_section_order)
     parts += ["## Interfaces", _INTERFACES, _interface_table(ops)]
     for module, members in itertools.groupby(ops, key=lambda op: op.__module__):

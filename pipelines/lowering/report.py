@@ -39,9 +39,8 @@ def _ring_use(kernel: Kernel, ends: RingEnds) -> RingUse:
     producer, consumer = ends.role(kernel, producer=True), ends.role(kernel, producer=False)
     names = tuple(map(buffer_name, ends.buffers))
     places = list(map(place_of, ends.buffers))
-    return RingUse(
-        producer.name, consumer.name, ends.ring.stages, names, _covered(places, "shared"), _covered(places, "tmem")
-    )
+    sizes = _covered(places, "shared"), _covered(places, "tmem")
+    return RingUse(producer.name, consumer.name, ends.ring.stages, names, *sizes, ends.ring.overlap)
 
 
 def _covered(places: list[Place], space: str) -> int:

@@ -127,7 +127,7 @@ def buffers_text(ring: RingUse) -> str:
 def ring_table(binary: Binary) -> Table:
     def size(ring: RingUse, stages: int) -> str:
         in_shared = [size_text(stages * ring.stage_bytes)] * bool(ring.stage_bytes)
-        in_tmem = [f"{stages * ring.stage_columns} columns"] * bool(ring.stage_columns)
+        in_tmem = [f"{stages * ring.stage_columns - (stages - 1) * ring.overlap} columns"] * bool(ring.stage_columns)
         return " and ".join(in_shared + in_tmem) or "not recorded"
 
     rows = [

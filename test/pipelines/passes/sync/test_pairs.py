@@ -107,3 +107,20 @@ def test_the_tool_repairs_every_stage(stage, tmp_path):
     path = tmp_path / "paired.ptx"
     assert main([str(STORED / f"paired_version_1.{stage}.mlir"), "--lower-to=ptx", "-o", str(path)]) == 0
     assert_meets_in_time(path.read_text())
+
+
+def test_a_joint_mma_waits_for_what_both_blocks_compute():
+    @tw.jit(cluster=2)
+    def doubled(x, w, out):
+        for m, n in tw.tiles(out.shape, (128, 64)):
+            acc = tw.zeros((128, 64), tw.float32)
+            for k in range(0, x.shape[1], 64):
+                acc = tw.dot(x.load((m, k), (128, 64)) * 2, w.load((n, k), (64, 64)).T, acc)
+            out.store((m, n), acc)
+
+    x, w = (np.random.default_rng(0).integers(-3, 4, (rows, 256)).astype(np.float16) for rows in (256, 64))
+    out = np.empty((256, 64), np.float32)
+    with tw.simulate("sm_100a") as run:
+        doubled(x, w, out)
+    assert "mma.cta_group::2" in run.launches[0].ptx
+    np.testing.assert_array_equal(out, 2 * x.astype("f4") @ w.astype("f4").T)
