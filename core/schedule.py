@@ -17,6 +17,7 @@ _RANGES = {
     "overlap": (0, 1),
     "turns": (0, 1),
     "stream_k": (0, 1),
+    "prefetch": (0, 1),
 }
 
 SCHEDULE_OPTIONS = tuple(_RANGES)
@@ -38,7 +39,8 @@ class Options:
     tiles in turn. With `occupancy`, threads keep to so few registers that this many blocks fit on an SM, even if
     that spills. With `dynamic`, a block takes its next tile when it is ready for one, and not in a fixed order.
     Without `overlap`, a loop's statements keep their order; without `turns`, warpgroups start MMAs as they please.
-    With `stream_k`, all programs share the steps of the tiles that do not fill a last wave. `passes` come from
+    With `stream_k`, all programs share the steps of the tiles that do not fill a last wave. With `prefetch`, a
+    program asks L2 for its first loads before it waits for its predecessor or for the grid. `passes` come from
     outside the project.
     """
 
@@ -55,6 +57,7 @@ class Options:
     overlap: bool | None = None
     turns: bool | None = None
     stream_k: bool | None = None
+    prefetch: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.fixed().items():

@@ -26,6 +26,7 @@ class Feature(enum.Enum):
     TENSOR_MEMORY = "tensor memory"
     REGISTER_REALLOCATION = "register reallocation"  # setmaxnreg
     DEPENDENT_LAUNCH = "dependent launch"  # griddepcontrol
+    LAUNCH_CONTROL = "cluster launch control"  # clusterlaunchcontrol
     TRANSACTION_BARRIERS = "transaction barriers"  # mbarrier.try_wait and expect_tx, and fence.proxy.async
     ELECTION = "thread election"  # elect.sync
     MATRIX_STORES = "matrix stores"  # stmatrix
@@ -207,7 +208,7 @@ _HOPPER_FEATURES = frozenset(
         Feature.VECTOR_ATOMICS,
     }
 )
-_BLACKWELL_FEATURES = _HOPPER_FEATURES | {Feature.TENSOR_MEMORY}
+_BLACKWELL_FEATURES = _HOPPER_FEATURES | {Feature.TENSOR_MEMORY, Feature.LAUNCH_CONTROL}
 
 _GEFORCE_FEATURES = _HOPPER_FEATURES - {Feature.MULTICAST}
 _ADA_MMA = replace(MMA_SYNC, truncates_fp8_sums=True)

@@ -484,3 +484,8 @@ func.func private @scaled_mma_sync(%a: tensor<64x32xi8>, %b: tensor<32x8xi8>, %a
       : (tensor<64x32xi8>, tensor<32x8xi8>, tensor<64x8xf32>, tensor<64x2xi8>, tensor<2x8xi8>) -> tensor<64x8xf32>
   return
 }
+
+func.func private @tma_prefetch(%memory: !tw.global<tensor<?xf32>>, %buffer: !tw.shared<tensor<256xf32>, {}>, %offset: i32) {
+  "tw.tma_prefetch"(%memory, %buffer, %offset) : (!tw.global<tensor<?xf32>>, !tw.shared<tensor<256xf32>, {}>, i32) -> ()
+  return
+}

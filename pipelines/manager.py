@@ -52,6 +52,7 @@ PIPELINES = {
         "run-mmas-ahead": "schedule.run_mmas_ahead",
         "run-copies-ahead": "schedule.run_copies_ahead",
         "alternate-tiles": "schedule.alternate_tiles",
+        "prefetch-before-waits": "schedule.prefetch_before_waits",
     },
     Stage.PLACED: {
         "place-tmem": "memory.place_tmem",
@@ -79,6 +80,7 @@ _OPTIONAL = {
     "reorder-loops",
     "run-mmas-ahead",
     "run-copies-ahead",
+    "prefetch-before-waits",
     "take-turns",
 }
 

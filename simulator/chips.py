@@ -8,7 +8,7 @@ from tilewright.core.errors import LaunchError
 _SINCE_HOPPER = (
     r"cp\.async\.bulk|cp\.reduce|stmatrix|elect|setmaxnreg|griddepcontrol|mapa|barrier\.cluster|fence\.proxy\.async"
     r"|fence\.mbarrier_init|tensormap|st\.async|red\.async|mbarrier\.(try_wait|.*_tx)|.*shared::cluster"
-    r"|(atom|red)\..*(bf16|\.v\d)"
+    r"|clusterlaunchcontrol|(atom|red)\..*(bf16|\.v\d)"
 )
 _ELSEWHERE = "wgmma|tcgen05"
 _AMPERE = f"{_ELSEWHERE}|{_SINCE_HOPPER}|.*(e4m3|e5m2|e2m1|ue8m0)"

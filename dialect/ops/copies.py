@@ -95,6 +95,27 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     filled = property(_filled)
 
 
+class TmaPrefetch(Op, name="tma_prefetch", stage=Stage.ASYNC):
+    """Asks L2 for what a `tw.tma_load` with these fields would read. The buffer gives only its layout.
+
+    It is no access, since L2 sees every write. So it may come before whatever that load must wait for.
+    """
+
+    memory = Operand(GLOBAL)
+    buffer = Operand(SHARED)
+    offsets = Operand(INDEX, count=Count.MANY)
+    shape = Attribute(INTS, ())
+
+    runs_on = RunsOn("tma")
+
+    buffer_matches_memory = BoxCopy.buffer_matches_memory
+    shape_is_inside_buffer = BoxCopy.shape_is_inside_buffer
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        return self.shape or shape_of(self.buffer)
+
+
 class AsyncLoad(BoxCopy, name="async_load", stage=Stage.ASYNC):
     """A `tw.tma_load` for targets without TMA. The role's threads make the copy, 16 bytes each at a time."""
 

@@ -12,6 +12,7 @@ from tilewright.dialect.interfaces import (
     Ordering,
     SameLayout,
 )
+from tilewright.dialect.ops.buffers import is_unset_or_aligned
 from tilewright.dialect.types import BOOL, INDEX, TILE, bits_of
 
 
@@ -51,18 +52,26 @@ class NextTile(Op, name="next_tile"):
 
     An `scf.while` whose body has this op or `tw.tile_offsets` is a tile loop too. Each loop has a `counter` of its own.
     `spread` is as for an atomic.
+
+    Without a counter, the op cancels a program that has not started, and gives its number. If there is none, it gives
+    the largest i32, and must not run again. Placement sets `offset`, where the answer lands in shared memory.
     """
 
     number = Result(INDEX)
-    counter = Attribute(INT)
+    counter = Attribute(INT, None)
     spread = Attribute(FLAG, False)
+    offset = Attribute(INT, None)
 
     non_negative = NonNegative()
     one_block = OneBlock()
 
     @rule(f"the counter must be from 1 to {GRID_COUNTERS - 1}")
     def counter_exists(self) -> bool:
-        return self.counter in range(1, GRID_COUNTERS)
+        return self.counter is None or self.counter in range(1, GRID_COUNTERS)
+
+    @rule("the offset must be a non-negative multiple of 8")
+    def offset_is_aligned(self) -> bool:
+        return is_unset_or_aligned(self.offset, 8)
 
 
 class GridArrive(Op, name="grid_arrive"):

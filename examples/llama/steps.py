@@ -61,7 +61,7 @@ def rotated(pairs, angles):
     return tw.stack([first * cos - second * sin, second * cos + first * sin], 1).reshape(-1)
 
 
-@tw.jit(dependent=True, warps=4)
+@tw.jit(dependent=True, prefetch=True, warps=4)
 def attend_inputs(hidden, norm, eps, weights, frequencies, length, q, keys, values):
     """Writes the queries, and the newest entry of the caches. `q` is (heads, dim), and a cache (heads, length, dim)."""
     rows, dim, position = max(map(height, weights)), q.shape[1], length[0] - 1
@@ -80,7 +80,7 @@ def attend_inputs(hidden, norm, eps, weights, frequencies, length, q, keys, valu
             )
 
 
-@tw.jit(dependent=True, warps=4)
+@tw.jit(dependent=True, prefetch=True, warps=4)
 def add_product(x, weights, hidden):
     rows = height(weights)
     for (row,) in tw.tiles(hidden.shape, (rows,)):
@@ -88,7 +88,7 @@ def add_product(x, weights, hidden):
         hidden.store(row, hidden.load(row, rows) + change)
 
 
-@tw.jit(dependent=True, warps=4)
+@tw.jit(dependent=True, prefetch=True, warps=4)
 def gated(hidden, norm, eps, gate, up, out):
     rows = max(height(gate), height(up))
     for (row,) in tw.tiles(out.shape, (rows,)):
@@ -96,7 +96,7 @@ def gated(hidden, norm, eps, gate, up, out):
         out.store(row, tw.silu(opening) * amount)
 
 
-@tw.jit(dependent=True, warps=4)
+@tw.jit(dependent=True, prefetch=True, warps=4)
 def sample(hidden, norm, eps, weights, temperature, seed, length, logits, best):
     """The largest of the logits plus Gumbel noise is a sample of their softmax, and needs no sum over them all.
 

@@ -7,6 +7,7 @@ from mlir.dialects import arith, scf
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.interfaces import MemoryAccess
+from tilewright.dialect.verify import walk
 from tilewright.pipelines.ir.rewrite import ancestors, terminator
 
 # The bounds and the step come before an `scf.for`'s initial values.
@@ -92,7 +93,10 @@ def has_effect(op: ir.OpView) -> bool:
 
 def is_tile_loop(op: ir.OpView) -> bool:
     if isinstance(op, scf.WhileOp):
-        return any(isinstance(inner, tw.NextTile | tw.TileOffsets) for inner in op.after.blocks[0])
+        statements = list(op.after.blocks[0])
+        # The next tile may be taken in a last branch.
+        last = [inner for branch in statements[-2:] if isinstance(branch, scf.IfOp) for inner in walk(branch)]
+        return any(isinstance(inner, tw.NextTile | tw.TileOffsets) for inner in (*statements, *last))
     return isinstance(op, scf.ForOp) and isinstance(op.step.owner, tw.Worker)
 
 

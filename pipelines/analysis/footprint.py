@@ -13,8 +13,10 @@ from tilewright.pipelines.ir.rewrite import users
 
 MBARRIER_BYTES = 8
 ADDRESS_BYTES = 4
+# Of the answer to a cancellation, which is aligned to its size.
+ANSWER_BYTES = 16
 # An op that owns some of the arena for the whole kernel, without being a buffer.
-Control = tw.NewRing | tw.NewRegion | tw.AllGather
+Control = tw.NewRing | tw.NewRegion | tw.AllGather | tw.NextTile
 
 
 def mailbox_of(kernel: Kernel) -> list[tw.AllGather]:
@@ -22,12 +24,18 @@ def mailbox_of(kernel: Kernel) -> list[tw.AllGather]:
     return sorted(kernel.walk(tw.AllGather), key=lambda gather: -gather.size)[:1]
 
 
+def cancellations(kernel: Kernel) -> list[tw.NextTile]:
+    return [op for op in kernel.walk(tw.NextTile) if op.counter is None]
+
+
 def controls_of(kernel: Kernel) -> list[Control]:
-    return [*kernel.walk((tw.NewRing, tw.NewRegion)), *mailbox_of(kernel)]
+    return [*kernel.walk((tw.NewRing, tw.NewRegion)), *mailbox_of(kernel), *cancellations(kernel)]
 
 
 def control_bytes(op: Control) -> int:
     """A ring has two mbarriers a stage, a mailbox has two boxes with one each, and a region has its address."""
+    if isinstance(op, tw.NextTile):
+        return 2 * ANSWER_BYTES
     if isinstance(op, tw.AllGather):
         return 2 * (MBARRIER_BYTES + whole_chunks(op.size))
     return 2 * MBARRIER_BYTES * int(op.stages) if isinstance(op, tw.NewRing) else ADDRESS_BYTES

@@ -15,12 +15,14 @@ from mlir.dialects import llvm, nvvm, scf
 from tilewright.core.launch import MapRecipe, Parameter
 from tilewright.core.targets import WARP_SIZE, Feature
 from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import present
 from tilewright.dialect.layouts.registers import Digits, Layout
 from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import element_of, int_type, is_tile, layout_of, space_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.implied import converged_releases, tmem_fences
+from tilewright.pipelines.analysis.phases import is_dependent
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.protocol import LateArrivals
 from tilewright.pipelines.hardware.units import unit_of
@@ -28,7 +30,6 @@ from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, equal
 from tilewright.pipelines.ir.kernel import Kernel, Role
 from tilewright.pipelines.ir.rewrite import at_start, block_arguments, emit, keep_rolled
 from tilewright.pipelines.lowering.carried import carry_as_structs, carry_as_words
-from tilewright.pipelines.lowering.launch import is_dependent
 from tilewright.pipelines.plugins import OUTSIDE_LOWERINGS, blamed_on
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -139,10 +140,10 @@ class Lowering:
         copies = [op for op in kernel.walk(tw.TmaCopy) if not self.tensors.is_constant(op)]
         self.roles_with_copies = {kernel.role_around(op) for op in copies}
         # The roles that use the workspace's counters for the grid, and the bits of each such counter.
-        counting = kernel.walk((tw.GridArrive, tw.GridWait, tw.NextTile))
+        counting = [*kernel.walk((tw.GridArrive, tw.GridWait)), *(op for op in kernel.walk(tw.NextTile) if op.counter)]
         self.counting_roles = {kernel.role_around(op) for op in counting}
         self.counters = dict(
-            (op.counter, op.number.type.width) if isinstance(op, tw.NextTile) else (0, 32) for op in counting
+            (present(op.counter), op.number.type.width) if isinstance(op, tw.NextTile) else (0, 32) for op in counting
         )
         self.role: Role = self.whole
         self.solo = False

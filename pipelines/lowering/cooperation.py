@@ -1,16 +1,30 @@
-"""Lowers what programs do together through the launch's workspace: waiting for one another, and taking tiles."""
+"""Lowers what programs do together: waiting for one another, and taking tiles."""
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import llvm, nvvm, scf
 
 from tilewright.core.launch import COUNTER_BYTES, GRID_COUNTERS
+from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import present
 from tilewright.dialect.types import int_type
+from tilewright.pipelines.analysis.footprint import ANSWER_BYTES, MBARRIER_BYTES, whole_chunks
 from tilewright.pipelines.ir.integer import Int, all_of, equal, less, truth, value_of
 from tilewright.pipelines.ir.rewrite import constant, only_if
-from tilewright.pipelines.lowering.context import Lowering, lowers, special_register
+from tilewright.pipelines.lowering.barriers import fence_proxies, wait_for_phase
+from tilewright.pipelines.lowering.context import Lowering, Variable, advance, as_result, lowers, special_register
 from tilewright.pipelines.lowering.elements import show_to_copy_units
 from tilewright.pipelines.lowering.registers import assembly
+
+_NO_PROGRAM = 2**31 - 1
+# A failed cancellation has no program to ask for, and LLVM would ask before it tested.
+_QUERY = """{
+.reg .b128 answer;
+.reg .pred cancelled;
+mov.b128 answer, {$1, $2};
+clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 cancelled, answer;
+@cancelled clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 $0, answer;
+}"""
 
 
 @lowers(tw.GridArrive)
@@ -35,10 +49,33 @@ def _grid_wait(lowering: Lowering, op: tw.GridWait) -> None:
 
 @lowers(tw.NextTile)
 def _next_tile(lowering: Lowering, op: tw.NextTile) -> ir.Value:
+    if op.counter is None:
+        return _cancel(lowering, op)
     kind, offset = op.number.type, COUNTER_BYTES * op.counter
     text = f"@$2 atom.relaxed.gpu.global.add.u{kind.width} $0, [$1+{offset}], 1;"
     (taken,) = assembly(text, [kind], [lowering.workspace, truth(lowering.is_issuer)], tied=[constant(0, kind)])
     return value_of(Int(taken) + special_register("nctaid.x"), kind.width)
+
+
+def _cancel(lowering: Lowering, op: tw.NextTile) -> ir.Value:
+    """One thread asks and waits, at an mbarrier that lives no longer than this.
+
+    https://docs.nvidia.com/cuda/parallel-thread-execution/#parallel-synchronization-and-communication-instructions-clusterlaunchcontrol-try-cancel
+    """
+    lowering.require(Feature.LAUNCH_CONTROL, op)
+    offset, number = present(op.offset), Variable(lowering)
+    barrier, answer = lowering.shared(offset), lowering.shared(whole_chunks(offset + MBARRIER_BYTES))
+    with only_if(lowering.is_issuer):
+        nvvm.MBarrierInitOp(barrier, value_of(1))
+        # This also puts the new answer after this thread's read of the last.
+        fence_proxies()
+        nvvm.MBarrierArriveExpectTxOp(None, barrier, value_of(ANSWER_BYTES))
+        nvvm.ClusterLaunchControlTryCancelOp(answer, barrier)
+        wait_for_phase(lowering, barrier, value_of(0))
+        nvvm.MBarrierInvalOp(barrier)
+        halves = [llvm.LoadOp(int_type(64), advance(answer, at)).result for at in (0, ANSWER_BYTES // 2)]
+        number.set(Int(*assembly(_QUERY, [int_type()], halves, tied=[value_of(_NO_PROGRAM)])))
+    return as_result(number.get(), op.number)
 
 
 def leave_workspace(lowering: Lowering) -> None:

@@ -78,7 +78,8 @@ def _lanes_of(carve: tw.Carve) -> Literal["all", "lower", "upper"]:
 
 
 def _control(op: Control, lifetime: Lifetime) -> PlacedBuffer:
-    name = {tw.NewRing: "mbarriers", tw.NewRegion: "TMem address"}.get(type(op), "cluster mailbox")
+    names = {tw.NewRing: "mbarriers", tw.NewRegion: "TMem address", tw.NextTile: "next tile"}
+    name = names.get(type(op), "cluster mailbox")
     stages = op.stages if isinstance(op, tw.NewRing) else 1
     holds = f"2 for each of {stages} stages" if stages > 1 else ""
     return PlacedBuffer(name, holds, span_of(op.location), "shared", present(op.offset), control_bytes(op), *lifetime)

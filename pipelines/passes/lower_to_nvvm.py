@@ -9,9 +9,11 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.layouts.shared import LINE_BYTES, SWIZZLE_ROWS
 from tilewright.dialect.types import int_type
+from tilewright.dialect.verify import walk
+from tilewright.pipelines.analysis.flow import has_effect
 from tilewright.pipelines.analysis.views import is_global_access
 from tilewright.pipelines.hardware.units import units_of
-from tilewright.pipelines.ir.kernel import Kernel, kernels_of
+from tilewright.pipelines.ir.kernel import Kernel, kernels_of, role_of
 from tilewright.pipelines.ir.rewrite import after, before, terminator
 from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering registers it)
     all_gather,
@@ -49,7 +51,7 @@ def lower_to_nvvm(kernel: Kernel) -> None:
         statements, arguments = list(kernel.body), list(kernel.body.arguments)
         lowering = Lowering(kernel)
         if launch.dependent:
-            _await_predecessor(statements)
+            _await_predecessor(statements, role_by_role=bool(kernel.walk(tw.TmaPrefetch)))
         lowering.lower(statements)
         with before(statements[-1], kernel.function):
             cooperation.leave_workspace(lowering)
@@ -75,12 +77,23 @@ def lower_to_nvvm(kernel: Kernel) -> None:
             combiner.erase()
 
 
-def _await_predecessor(statements: list[ir.OpView]) -> None:
+def _await_predecessor(statements: list[ir.OpView], role_by_role: bool) -> None:
     """Lets the next kernel start setting up too, and waits for the previous one before touching global memory."""
-    touching = (op for op in statements if op.regions or is_global_access(op) or isinstance(op, tw.ListGet))
-    with before(next(touching, statements[-1])):
+    first = next((op for op in statements if _may_touch_global(op) and not (role_by_role and role_of(op))), None)
+    for role in filter(None, map(role_of, statements)) if role_by_role else ():
+        _await_predecessor(list(role.block), role_by_role=False)
+    with before(first or statements[-1]):
         nvvm.GriddepcontrolOp(nvvm.GridDepActionKind.wait)
         nvvm.GriddepcontrolOp(nvvm.GridDepActionKind.launch_dependents)
+
+
+def _may_touch_global(statement: ir.OpView) -> bool:
+    ops = [statement, *walk(statement)]
+    if any(is_global_access(op) or isinstance(op, tw.ListGet) for op in ops):
+        return True
+    effects = [op for op in ops if has_effect(op)]
+    only_prefetches = bool(effects) and all(isinstance(op, tw.TmaPrefetch) for op in effects)
+    return bool(statement.regions) and not only_prefetches
 
 
 def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUModuleOp:

@@ -79,3 +79,10 @@ func.func @one_extent_for_two_axes(%x: !tw.global<tensor<?xi32>>, %i: i32) {
   %0 = "tw.regroup"(%x, %i) : (!tw.global<tensor<?xi32>>, i32) -> !tw.global<tensor<?x?xi32>>
   return
 }
+
+// -----
+func.func @answer_between_words() {
+  // expected-error @below {{tw.next_tile: the offset must be a non-negative multiple of 8}}
+  %0 = "tw.next_tile"() {offset = 4} : () -> i32
+  return
+}

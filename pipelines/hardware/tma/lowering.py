@@ -57,7 +57,9 @@ _FARTHEST = 2**31 - 2**16
 class _Copy:
     """A copy as a tensor map and a list of boxes."""
 
-    def __init__(self, lowering: Lowering, op: tw.TmaCopy, shape: tuple[int, ...], parts: int = 1) -> None:
+    def __init__(
+        self, lowering: Lowering, op: tw.TmaCopy | tw.TmaPrefetch, shape: tuple[int, ...], parts: int = 1
+    ) -> None:
         self._lowering, self._op = lowering, op
         self.layout, self._window = memory_of(op.buffer).layout, window_of(lowering, op.memory)
         view, box = view_of(lowering.kernel, op.memory), boxes.box_for(lowering.target, shape, self.layout, parts)
@@ -170,6 +172,14 @@ def _issue_load(
                 l2CacheHint=window_of(lowering, op.memory).cache_policy,
                 group=lowering.cta_group if ring.is_joint else None,
             )
+
+
+@lowers(tw.TmaPrefetch)
+def _prefetch(lowering: Lowering, op: tw.TmaPrefetch) -> None:
+    copy = _Copy(lowering, op, op.box)
+    with only_if(lowering.is_issuer):
+        for corner in boxes.corners(op.box, copy.box):
+            nvvm.CpAsyncBulkTensorPrefetchOp(copy.map, copy.coordinates(list(corner)), [])
 
 
 @lowers(tw.TmaStore)

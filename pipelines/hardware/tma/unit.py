@@ -52,11 +52,13 @@ class Tma(CopyMethod):
         return boxes.box_for(self.target, copy.box, memory_of(copy.buffer).layout, parts=2) is not None
 
     def problem(self, kernel: Kernel, op: tw.Op, role: Role) -> str | None:
-        if not isinstance(op, tw.TmaCopy):
+        if not isinstance(op, tw.TmaCopy | tw.TmaPrefetch):
             return None
         layout, stores = memory_of(op.buffer).layout, isinstance(op, tw.TmaStore)
         if reason := boxes.obstacle(kernel, op.memory, op.offsets, op.box, layout, stores):
             return f"TMA cannot make this copy: {reason}"
+        if isinstance(op, tw.TmaPrefetch):
+            return None
         if is_misplaced(op.buffer, LINE_BYTES):
             return f"TMA needs its buffer at a multiple of {LINE_BYTES} bytes"
         band, across = (op.band, op.across) if isinstance(op, tw.TmaStore) else (None, 1)

@@ -96,3 +96,32 @@ def test_a_mask_is_skipped_only_where_it_hides_nothing(device, offset, limit, hi
     gaps = (np.arange(192) + offset - np.arange(64)[:, None]).astype(np.int32).reshape(64, 3, 64)
     assert (out == 16 * ((gaps >= 0) & (gaps <= limit)).sum(axis=1)).all()
     assert "scf.if" in device.launches[0].mlir("async")
+
+
+@tw.jit
+def product(x, w, out):
+    for m, n in tw.tiles(out.shape, (64, 32)):
+        acc = tw.zeros((64, 32), tw.float32)
+        for k in range(0, x.shape[1], 32):
+            acc += x.load((m, k), (64, 32)) @ w.load((n, k), (32, 32)).T
+        out.atomic_add((m, n), acc)
+
+
+@pytest.mark.parametrize("programs", [None, 5, 40])
+def test_cancelled_programs_have_their_tiles_done_once(programs):
+    x, w, _, out = operands(190, 128, 64, lambda shape: RANDOM.integers(-3, 4, shape))
+    wanted, kernel = out + x.astype("f") @ w.T, product.options(dynamic=True)
+    with tw.simulate("sm_100a", sms=1) as run:
+        (kernel[programs] if programs else kernel)(x, w, out)
+    assert (out == wanted).all()
+    assert "try_cancel" in run.launches[0].ptx
+    assert "atom." not in run.launches[0].ptx
+
+
+def test_a_dependent_kernel_prefetches_before_its_wait_and_loads_after_it(device):
+    x, w, _, out = operands(190, 128, 256, lambda shape: RANDOM.integers(-3, 4, shape))
+    wanted = out + x.astype("f") @ w.T
+    product.options(dependent=True, prefetch=True)(x, w, out)
+    assert (out == wanted).all()
+    *_, load_role = device.launches[0].ptx.partition("cp.async.bulk.prefetch")
+    assert 0 < load_role.index("griddepcontrol.wait") < load_role.index("cp.async.bulk.tensor")
