@@ -38,6 +38,7 @@ ATTRIBUTES = {
         "tw.warps": "the number of compute warps",
         "tw.block_warps": "the number of warps in a block, if that is more than its roles need",
         "tw.cluster": "the number of blocks in a cluster",
+        "tw.tiles": "2 if a block works on two tiles at once",
         "tw.frugality": "how far the schedule has stepped down to fit in on-chip memory",
         "tw.tile_registers": "the most registers that a thread's tiles take in a planned loop",
         "tw.remarks": "what the passes decided, as pairs of a text and a location",

@@ -14,7 +14,7 @@ from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import error_at, span_of
 from tilewright.dialect.module import new_context, set_stage, stage_of
 from tilewright.dialect.spelling import check_spelling
-from tilewright.pipelines.analysis.budget import Frugality, OverBudget, has_starved_ring
+from tilewright.pipelines.analysis.budget import Frugality, OneTileInstead, OverBudget, has_starved_ring
 from tilewright.pipelines.importing import legalize
 from tilewright.pipelines.ir.kernel import kernels_of, target_of
 from tilewright.pipelines.ir.migration import migrate
@@ -31,6 +31,7 @@ PIPELINES = {
         "join-phases": "schedule.join_phases",
         "stream-k": "schedule.stream_k",
         "deal-tiles": "schedule.deal_tiles",
+        "choose-interleaving": "schedule.choose_interleaving",
         "choose-schedule": "schedule.choose_schedule",
         "lower-tmem-buffers": "memory.lower_tmem_buffers",
         "lower-dots": "schedule.lower_dots",
@@ -40,6 +41,7 @@ PIPELINES = {
         "pipeline-loads": "schedule.pipeline_loads",
         "stage-stores": "schedule.stage_stores",
         "overlap-wgmmas": "schedule.overlap_wgmmas",
+        "reuse-columns": "memory.reuse_columns",
         "detach-mmas": "schedule.detach_mmas",
         "pair-blocks": "schedule.pair_blocks",
         "prefetch-loads": "schedule.prefetch_loads",
@@ -49,6 +51,7 @@ PIPELINES = {
         "spread-results": "layout.spread_results",
         "plan-loops": "schedule.plan_loops",
         "reorder-loops": "schedule.reorder_loops",
+        "interleave-tiles": "schedule.interleave_tiles",
         "run-mmas-ahead": "schedule.run_mmas_ahead",
         "run-copies-ahead": "schedule.run_copies_ahead",
         "alternate-tiles": "schedule.alternate_tiles",
@@ -75,6 +78,9 @@ _OPTIONAL = {
     "join-phases",
     "stream-k",
     "deal-tiles",
+    "choose-interleaving",
+    "reuse-columns",
+    "interleave-tiles",
     "spread-results",
     "plan-loops",
     "reorder-loops",
@@ -291,8 +297,20 @@ def _advance(module: ir.Module, stage: Stage, observer: Observer) -> None:
 
 
 def _schedule(module: ir.Module, observer: Observer, keep_placement: bool) -> None:
-    """Takes a `tile` module to the least frugal schedule that can be placed, and leaves its loads room to run ahead."""
+    """What is chosen for two tiles at once is a poor schedule for one, so if two fail, the kernel starts again."""
     source = module.operation.get_asm(enable_debug_info=True)
+    try:
+        _schedule_frugally(module, source, observer, keep_placement)
+    except OneTileInstead as retreat:
+        _restore(module, source)
+        for kernel in kernels_of(module):
+            kernel.decide("tiles", 1)
+            kernel.remark(kernel.function, f"a block works on one tile at a time, because {retreat.message}")
+        _schedule_frugally(module, module.operation.get_asm(enable_debug_info=True), observer, keep_placement)
+
+
+def _schedule_frugally(module: ir.Module, source: str, observer: Observer, keep_placement: bool) -> None:
+    """Takes a `tile` module to the least frugal schedule that can be placed, and leaves its loads room to run ahead."""
     errors: list[OverBudget] = []
     starved: list[Frugality] = []
 
@@ -319,6 +337,8 @@ def _schedule(module: ir.Module, observer: Observer, keep_placement: bool) -> No
             starved.append(frugality)
         except OverBudget as error:
             errors.append(error)
+            if frugality >= Frugality.ONE_SLICE and any(kernel.interleaves for kernel in kernels_of(module)):
+                raise OneTileInstead("shared memory has no room for two") from None
             # The step after this one gives up the pipeline, whose stages the author asked for.
             if error.is_authors_choice and frugality >= Frugality.DIRECT_STORES:
                 break

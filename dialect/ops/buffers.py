@@ -11,6 +11,7 @@ from tilewright.dialect.types import (
     ANY_TMEM,
     RING,
     SHARED,
+    TMEM,
     bytes_of,
     memory_of,
     space_of,
@@ -43,17 +44,28 @@ class Alloc(BufferDeclaration, name="alloc"):
 
 
 class Reinterpret(BufferView, name="reinterpret", stage=Stage.ASYNC, pure=True):
-    """The bytes of a shared buffer under another type.
+    """The bytes of a buffer under another type.
 
     A row-major buffer may change its shape and its element type. A swizzled one may have its dense axis elsewhere,
-    which transposes a matrix, and its other axes merged or split.
+    which transposes a matrix, and its other axes merged or split. In TMem, a matrix may show its first columns as
+    another matrix with the same rows.
     """
 
-    source = Operand(SHARED)
-    view = Result(SHARED)
+    source = Operand(SHARED | TMEM)
+    view = Result(SHARED | TMEM)
+
+    @rule("a view in TMem must be a matrix with its source's rows, and no more columns")
+    def view_is_in_same_cells(self) -> bool:
+        source, view = memory_of(self.source).tmem, memory_of(self.view).tmem
+        if source is None or view is None:
+            return source == view
+        has_same_rows = (view.shape[0], view.quarters) == (source.shape[0], source.quarters)
+        return len(source.shape) == len(view.shape) == 2 and has_same_rows and view.columns <= source.columns
 
     @rule("both buffers must be row-major, unswizzled and of one size, or have the same swizzled rows")
     def both_have_the_same_bytes(self) -> bool:
+        if space_of(self.source) == "tmem":
+            return True
         layouts = [memory_of(value).layout for value in (self.source, self.view)]
         if all(layout.swizzle for layout in layouts):
             return len({(each.bits, each.swizzle, each.rows, each.shape[each.dense]) for each in layouts}) == 1

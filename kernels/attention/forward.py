@@ -41,4 +41,7 @@ def launch_plain(q: tw.Array, k: tw.Array, v: tw.Array, out: tw.Array, scale: fl
     if 0 not in out.shape:
         device, sign = tw.device_of(out), (scale > 0) - (scale < 0)
         tile = schedule.choose_tile(q, k, v, causal, device)
-        attention_kernel(q, k, v, out, in_powers_of_two(scale), sign=sign, causal=causal, tile=tile)
+        # Blackwell's blocks take two tiles each, which would leave SMs idle if there are few.
+        has_few_tiles = device.has_tmem and q.shape[0] * q.shape[1] * tw.cdiv(q.shape[2], tile[0]) <= device.sms
+        kernel = attention_kernel.options(pingpong=False) if has_few_tiles else attention_kernel
+        kernel(q, k, v, out, in_powers_of_two(scale), sign=sign, causal=causal, tile=tile)

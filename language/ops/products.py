@@ -1,7 +1,6 @@
 """The matrix product."""
 
 import numpy as np
-from mlir import ir
 
 from tilewright.core.dtypes import (
     DType,
@@ -91,7 +90,7 @@ def _checked_scales(a: Tile, b: Tile, a_scale: Tile | None, b_scale: Tile | None
 def _product(left: list[Tile], right: list[Tile], total: Tile, tf32: bool) -> Tile:
     """Each side is an operand, and then its scales if it has any."""
     if total.ndim == 2:
-        return Tile(_matrix_product(left, right, total.ir_value, tf32).tile, total.dtype, total.shape)
+        return _matrix_product(left, right, total, tf32)
     if right[0].ndim == 2:
         # With one right operand, the batches are just more rows.
         rows = [each.reshape(-1, each.shape[-1]) for each in left]
@@ -104,14 +103,13 @@ def _product(left: list[Tile], right: list[Tile], total: Tile, tf32: bool) -> Ti
     return shapes.stack([_product(member(left, at), member(right, at), total[at], tf32) for at in batches])
 
 
-def _matrix_product(left: list[Tile], right: list[Tile], acc: ir.Value, tf32: bool) -> tw.Dot:
-    a, b = left[0], right[0]
-    if len(left) == 1:
-        return build(tw.Dot, a.ir_value, b.ir_value, acc, acc.type, tf32=tf32)
+def _matrix_product(left: list[Tile], right: list[Tile], total: Tile, tf32: bool) -> Tile:
+    (a, b), acc = (left[0], right[0]), total.ir_value
     if a.dtype == float4_e2m1fn:
         a, b = microscaling.packed(a), microscaling.packed_columns(b)
-    scales = {"a_scale": left[1].ir_value, "b_scale": right[1].ir_value}
-    return build(tw.ScaledDot, a.ir_value, b.ir_value, acc, acc.type, **scales)
+    scales = {"a_scale": left[1].ir_value, "b_scale": right[1].ir_value} if left[1:] else {}
+    op = build(tw.ScaledDot if scales else tw.Dot, a.ir_value, b.ir_value, acc, acc.type, tf32=tf32, **scales)
+    return Tile(op.tile, total.dtype, total.shape)
 
 
 def _batch_shape(a: Tile, b: Tile) -> Shape:

@@ -51,3 +51,7 @@ class OverBudget(CompileError):
     """The buffers do not fit. With `is_authors_choice`, they would if the author had not fixed `stages`."""
 
     is_authors_choice = False
+
+
+class OneTileInstead(CompileError):
+    """A block cannot work on two tiles at once after all. The message says why."""

@@ -144,6 +144,11 @@ class GlobalAccesses:
         """Whether the op's tensor is one that the kernel never writes."""
         return self.tensor_of(op) not in self.written
 
+    @property
+    def reads_what_it_writes(self) -> bool:
+        """Whether the kernel loads from a tensor that it also changes."""
+        return any(not writes_global(op) for tensor in self.written for op in self._by_tensor[tensor])
+
     def rivals(self, op: tw.MemoryAccess) -> list[tw.MemoryAccess]:
         """The accesses whose order with this one could matter. It may be its own rival."""
         if self.is_constant(op):

@@ -135,6 +135,11 @@ class Kernel:
         return 2 if self.options.pingpong else 1
 
     @property
+    def interleaves(self) -> bool:
+        """Whether a block is to work on two tiles at once."""
+        return self.decision("tiles", 1) > 1
+
+    @property
     def cluster(self) -> int:
         return self.decision("cluster", 1)
 

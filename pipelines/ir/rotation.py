@@ -33,10 +33,10 @@ class Iteration:
                 self.run(value.owner)
         return self.values.get(value, value)
 
-    def run(self, op: ir.OpView) -> None:
+    def run(self, op: ir.OpView) -> ir.OpView:
         for operand in operands_within(op):
             self[operand]
-        clone_all([op], self.values)
+        return clone_all([op], self.values)[op]
 
     def yielded(self, position: int) -> ir.Value:
         return self[terminator(self._body).operands[position]]

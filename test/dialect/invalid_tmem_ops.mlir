@@ -76,3 +76,10 @@ func.func @mma_with_two_depths(%a: !tw.shared<tensor<128x16xf16>, {}>, %b: !tw.s
   "tw.mma"(%a, %b, %acc, %accumulate) : (!tw.shared<tensor<128x16xf16>, {}>, !tw.shared<tensor<32x64xf16>, {}>, !tw.tmem<tensor<128x64xf32>, {}>, i1) -> ()
   return
 }
+
+// -----
+func.func @view_wider_than_its_source(%source: !tw.tmem<tensor<128x32xf32>, {}>) {
+  // expected-error @below {{tw.reinterpret: a view in TMem must be a matrix with its source's rows, and no more columns}}
+  %0 = "tw.reinterpret"(%source) : (!tw.tmem<tensor<128x32xf32>, {}>) -> !tw.tmem<tensor<128x128xf16>, {}>
+  return
+}

@@ -36,7 +36,7 @@ def alternate_tiles(kernel: Kernel) -> None:
     One's epilogue then hides behind the other's MMAs. Each skips the slots of the other's tiles, and starts on its
     own only once the other has taken its last.
     """
-    if not kernel.options.pingpong:
+    if not kernel.options.pingpong or kernel.interleaves:
         return
     if reason := _obstacle(kernel):
         kernel.remark(kernel.function, f"there is only one compute role, because {reason}")

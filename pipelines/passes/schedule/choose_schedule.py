@@ -105,10 +105,10 @@ def _warps_for_dots(kernel: Kernel, mma: MmaFamily, dots: list[tw.Dot]) -> int:
     fewest_rows = min(shape_of(dot.tile)[0] for dot in dots)
     fragments = -(-fewest_rows // mma.group_rows)
     groups = fragments if fragments <= 3 else 2
-    if wants_pingpong(kernel):
+    if wants_pingpong(kernel) or kernel.interleaves:
         groups = 1
     group_elements = mma.facts.warps * WARP_SIZE * _ACCUMULATOR_REGISTERS
-    if groups == 1 and max(accumulated.values(), default=0) > group_elements:
+    if groups == 1 and max(accumulated.values(), default=0) > group_elements and not kernel.interleaves:
         groups = 2
     # Two groups have nearly all of an SM's registers. More help only where one accumulator is too large for a thread.
     if groups == 2 and max(math.prod(shape_of(dot.tile)) for dot in dots) > groups * group_elements:

@@ -9,12 +9,13 @@ from tilewright.dialect.types import bytes_of, element_of, int_type, memory_of, 
 from tilewright.pipelines.analysis.buffers import declarations
 from tilewright.pipelines.analysis.flow import dependencies
 from tilewright.pipelines.analysis.phases import needs_one_block
-from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access, writes_global
+from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.staging import ring_filled_by
 from tilewright.pipelines.hardware.units import copy_method_of, tmem_mma_of
 from tilewright.pipelines.ir.integer import Index, Int, index, less, truth, value_of
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import after, before, only_if, users
+from tilewright.pipelines.ir.rewrite import after, before, users
+from tilewright.pipelines.ir.tile_pairs import double_tiles, write_only_if
 from tilewright.pipelines.passes.registry import kernel_pass
 
 # The position of a matrix's second offset among the operands of a `tw.tma_load`.
@@ -66,8 +67,7 @@ def _shared_loads(kernel: Kernel, offset: ir.Value) -> list[tw.TmaLoad]:
     if offset in dependencies(kernel.walk(tw.Take))[1]:
         return []
     # The tile outside the shape still reads, and could race with the writes of a real one.
-    tensors = GlobalAccesses(kernel)
-    if any(not writes_global(op) and not tensors.is_constant(op) for op in filter(is_global_access, kernel.walk())):
+    if GlobalAccesses(kernel).reads_what_it_writes:
         return []
     alike = [load for load in kernel.walk(tw.TmaLoad) if offset not in dependencies([load])[1]]
     return [load for load in alike if copy_method_of(kernel.target, load).can_multicast(load)]
@@ -115,15 +115,9 @@ def _join_mmas(kernel: Kernel) -> None:
 def _pair_tiles(kernel: Kernel, tiling: tw.TileOffsets, axis: int) -> None:
     """Deals out tiles of twice the size along an axis, of which each block of a pair takes its own half."""
     size, offset = tiling.tile[axis], tiling.offsets[axis]
-    for op in (tiling, *kernel.walk(tw.TileCount)):
-        op.tile = (*op.tile[:axis], 2 * size, *op.tile[axis + 1 :])
-    if axis == len(tiling.tile) - 2 + tiling.sideways:
-        tiling.band = max(tiling.band // 2, 1)
+    double_tiles(kernel, axis)
     with after(tiling):
         own = value_of(Int(offset) + _rank() * size, offset.type.width)
         offset.replace_all_uses_except(own, own.owner.operation)
         exists = truth(less(Int(own), index(tiling.extents[axis])))
-    for write in [op for op in kernel.walk() if is_global_access(op) and writes_global(op)]:
-        with before(write), only_if(exists):
-            write.clone()
-        write.erase()
+    write_only_if(exists, kernel.walk())
