@@ -116,6 +116,8 @@ class Target:
     tmem_least_columns: int = 32
     # For the dtypes that `mma` does not take.
     spare_mma: MmaUnit | None = None
+    # LLVM keeps to this older chip's instructions, so that it can stand in for the target.
+    baseline: str | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -137,8 +139,12 @@ class Target:
     def can_stand_in_for(self, other: "Target") -> bool:
         """Whether this GPU runs another target's PTX. All have `mma.sync`, also where we have no use for it."""
         # LLVM gives a later chip instructions that no feature names, such as `add.f32x2`.
-        is_older = other.capability <= self.capability and other.shared_bytes <= self.shared_bytes
-        return is_older and replace(self, spare_mma=MMA_SYNC).runs_code_for(other)
+        is_older = (TARGETS[other.baseline] if other.baseline else other).capability <= self.capability
+        return (
+            is_older
+            and other.shared_bytes <= self.shared_bytes
+            and replace(self, spare_mma=MMA_SYNC).runs_code_for(other)
+        )
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
@@ -231,8 +237,12 @@ TARGETS = {
         Target("sm_80", (8, 0), 87, MMA_SYNC, (CP_ASYNC,), shared_bytes=166_912, sm_shared_bytes=167_936),
         Target("sm_86", (8, 6), 87, MMA_SYNC, (CP_ASYNC,), **dict[str, Any](_SMALL_SM, sm_blocks=16)),
         Target("sm_89", (8, 9), 87, _ADA_MMA, (CP_ASYNC,), frozenset({Feature.FP8_CONVERSIONS}), **_SMALL_SM),
-        Target("sm_120a", (12, 0), 87, _GEFORCE_MMA, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
-        Target("sm_121a", (12, 1), 88, _GEFORCE_MMA, (TMA, CP_ASYNC), _GEFORCE_FEATURES, **_SMALL_SM),
+        Target(
+            "sm_120a", (12, 0), 87, _GEFORCE_MMA, (TMA, CP_ASYNC), _GEFORCE_FEATURES, baseline="sm_90a", **_SMALL_SM
+        ),
+        Target(
+            "sm_121a", (12, 1), 88, _GEFORCE_MMA, (TMA, CP_ASYNC), _GEFORCE_FEATURES, baseline="sm_90a", **_SMALL_SM
+        ),
     )
 }
 DEFAULT_TARGET = TARGETS["sm_90a"]

@@ -23,6 +23,7 @@ _TO_PTX = (
     "gpu-module-to-binary{format=isa})"
 )
 _SOURCE_FILE = re.compile(r'^(\s*\.file\s+\d+ ")(.*)"$', re.MULTILINE)
+_TARGET = re.compile(r"^\.target \w+", re.MULTILINE)
 _ELF_HEADER = struct.Struct("<32xQQ6xHHHH")
 _ESCAPE = re.compile(r"\\.")
 
@@ -40,13 +41,16 @@ def launch_of(module: ir.Module) -> Launch:
 
 def to_ptx(module: ir.Module) -> str:
     """Consumes the module."""
-    _only_container(module)
+    container = _only_container(module)
+    target = launch_of(module).target if "tw.launch" in container.attributes else None
     passes = PassManager.parse(_TO_PTX, module.context)
     # These are upstream's passes alone, on a verified module, and LLVM verifies what they give it.
     passes.enable_verifier(False)
     passes.run(module.operation)
     binary = next(op for op in module.body if isinstance(op, gpu.BinaryOp))
     ptx = gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0")
+    # LLVM may have been given the target's baseline.
+    ptx = _TARGET.sub(f".target {target}", ptx) if target else ptx
     return _SOURCE_FILE.sub(lambda line: line[1] + _ESCAPE.sub(_in_octal, line[2]) + '"', ptx)
 
 

@@ -49,7 +49,7 @@ PARTS = {
         "transfers": "core runtime kernels",
         "tilewright": "core language runtime jit tuning transfers",
         "inductor": "core runtime kernels pytorch tilewright",
-        "cli": "core runtime jit tilewright",
+        "cli": "core runtime jit tilewright kernels",
         "__main__": "cli",
     },
 }

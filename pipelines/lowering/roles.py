@@ -61,6 +61,9 @@ def _helper_registers(kernel: Kernel, compute_groups: int, is_crowded: bool) -> 
     """Helpers may spill a little with the fewest registers, so they get those only where a tile needs the rest."""
     if kernel.walk(tw.AsyncGather):
         return 40 if is_crowded else 56
+    if kernel.interleaves:
+        # The MMA warp keeps the rings of two tiles.
+        return 72
     if compute_groups > 2:
         return 32
     return 24 if is_crowded else 40

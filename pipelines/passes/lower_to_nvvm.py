@@ -99,7 +99,8 @@ def _may_touch_global(statement: ir.OpView) -> bool:
 def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUModuleOp:
     target = kernel.target
     # MLIR's own check wrongly refuses tcgen05 on sm_103a; verify-async has checked the target instead.
-    chip = f'#nvvm.target<O = 3, chip = "{target}", features = "+ptx{target.ptx_version}", verifyTarget = false>'
+    name, features = target.baseline or target.name, f"+ptx{target.ptx_version}"
+    chip = f'#nvvm.target<O = 3, chip = "{name}", features = "{features}", verifyTarget = false>'
     container = gpu.GPUModuleOp(f"{launch.name}_module", targets=ir.ArrayAttr.get([ir.Attribute.parse(chip)]))
     container.attributes["tw.launch"] = ir.StringAttr.get(launch.to_json())
     with ir.InsertionPoint(container.regions[0].blocks.append()):

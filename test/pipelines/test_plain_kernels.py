@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import tilewright as tw
+from tilewright.cli.paths import PATHS
 
 PLAIN = Path(__file__).parents[2] / "bench" / "plain"
 KERNELS, PROBLEMS = (runpy.run_path(str(PLAIN / name)) for name in ("kernels.py", "problems.py"))
@@ -74,3 +75,14 @@ def test_explain_draws_the_steady_state_and_names_its_bound(tmp_path):
     for each in (kernel, tw.load_kernel(tmp_path / "kernel.twk")):
         assert re.search(r"The loop at kernels.py:\d+: about \d+ cycles an iteration, bound by \w+", each.explain())
         assert re.search(r"compute 1: tensor cores +256 +[#.]{60}\n", each.explain())
+
+
+@pytest.mark.parametrize(
+    ("options", "remark"),
+    [({}, "a block works on two tiles at once"), ({"stages": 1}, "one tile at a time, because the ring of loads has")],
+)
+def test_blackwell_interleaves_two_tiles_or_says_why_not(options, remark):
+    with tw.simulate("sm_100a", seed=1) as simulation:
+        found, expected, _ = PATHS["two-tiles"](**options)
+    assert (found == expected).all()
+    assert remark in " ".join(simulation.launches[0].explain().split())

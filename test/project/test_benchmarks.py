@@ -1,6 +1,7 @@
 """What the benchmarks draw and report. Nothing here is timed."""
 
 import importlib
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -59,3 +60,9 @@ def test_random_products_follow_their_seed_and_cover_every_layout(bench):
     for _, m, n, k in cases:
         assert m in range(8, 16385, 8)
         assert {n, k} <= set(range(256, 16385, 64))
+
+
+def test_the_summary_agrees_with_the_tables(bench):
+    with_summary, page = bench("publish").with_summary, (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+    assert with_summary(page) == page
+    assert "| 7 | 0.001 |" in with_summary(re.sub(r"mean [\d.]+ over 7", "mean 0.001 over 7", page))

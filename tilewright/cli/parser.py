@@ -27,6 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tilewright {tw.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("doctor", help="say what is installed, and how to mend what is not")
+    selftest = commands.add_parser("selftest", help="check each path through the tensor cores against the simulator")
+    selftest.add_argument("arguments", nargs="*", metavar="PATH", help="default: all")
+    selftest.add_argument("--target", choices=TARGETS, help="default: the GPU's, else sm_100a")
 
     def command(name: str, summary: str, kernel_help: str, arguments_help: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
@@ -70,6 +73,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     options.arguments += rest
     try:
+        if options.command == "selftest":
+            from tilewright.cli.selftest import selftest
+
+            return selftest(options.arguments, options.target)
         {"explain": explain, "compile": compile_, "run": run}[options.command](options)
     except BrokenPipeError:
         sys.stdout = None  # the reader has gone, so there is nothing to flush at exit

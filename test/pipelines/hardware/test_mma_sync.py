@@ -7,6 +7,8 @@ from fuzz.compare import check
 
 import tilewright as tw
 from tilewright import kernels
+from tilewright.core.targets import as_target, requested_target
+from tilewright.pipelines.assemble import to_cubin
 from tilewright.simulator import chips
 
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_120a", "sm_121a"]
@@ -95,8 +97,6 @@ def test_the_simulator_refuses_what_a_chip_lacks(target, opcode):
 
 
 def test_an_unknown_target_in_the_environment_is_named(monkeypatch):
-    from tilewright.core.targets import requested_target
-
     monkeypatch.setenv("TILEWRIGHT_TARGET", "sm_86")
     assert requested_target().name == "sm_86"
     monkeypatch.setenv("TILEWRIGHT_TARGET", "sm_75")
@@ -104,7 +104,12 @@ def test_an_unknown_target_in_the_environment_is_named(monkeypatch):
         requested_target()
 
 
-def test_hopper_stands_in_only_for_older_targets():
-    from tilewright.core.targets import as_target
-
-    assert [name for name in TARGETS if as_target("sm_90a").can_stand_in_for(as_target(name))] == TARGETS[:3]
+@pytest.mark.parametrize("target", ["sm_80", "sm_120a"])
+def test_hopper_can_stand_in(target):
+    q, hopper = integers(0, 1, 1, 32, 64), as_target("sm_90a")
+    with tw.simulate(target) as run:
+        kernels.attention(q, q, q)
+    assert hopper.can_stand_in_for(as_target(target))
+    assert not hopper.can_stand_in_for(as_target("sm_100a"))
+    assert f".target {target}" in run.launches[0].ptx
+    assert to_cubin(run.launches[0].ptx.replace(f".target {target}", ".target sm_90a"), hopper).cubin
