@@ -9,6 +9,8 @@ demo: .venv/installed
 
 test: .venv/installed
 	@mkdir -p build/reports
+	@# Hundreds of tests start a process, and each would compile the sources again if Python may not write bytecode.
+	$(BIN)/python -m compileall -q $(PACKAGES) tilewright
 	$(BIN)/lit --succinct --verbose --xunit-xml-output build/reports/lit.xml .
 	$(BIN)/pytest -q -n auto --junit-xml build/reports/pytest.xml
 

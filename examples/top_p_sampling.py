@@ -1,6 +1,7 @@
 """Samples one token for each row of logits: among the K likeliest, and of those the fewest that reach a share `top_p`.
 
-The vocabulary is walked in tiles, keeping the K best so far. The random numbers are made in the kernel.
+Think of a row as a table of BLOCK columns. Its K best lie in the K columns whose own best are highest, so one pass
+finds those columns, and only they are sorted. The random numbers are made in the kernel.
 """
 
 import math
@@ -9,15 +10,25 @@ import numpy as np
 
 import tilewright as tw
 
+# How much of the chosen columns is sorted at a time.
+LINES = 32
+
 
 @tw.jit
 def sample(logits, tokens, top_p, seed, K: tw.constexpr = 32, BLOCK: tw.constexpr = 512):
     for (row,) in tw.tiles(tokens.shape, (1,)):
-        best, names = tw.full(K, -math.inf, tw.float32), tw.zeros(K, tw.int32)
+        peaks = tw.full(BLOCK, -math.inf, logits.dtype)
         for start in range(0, logits.shape[1], BLOCK):
-            found, places = tw.topk(logits[row].load(start, BLOCK, fill=-math.inf).to(tw.float32), K)
-            best, order = tw.topk(tw.concatenate([best, found]), K)
-            names = tw.take_along_axis(tw.concatenate([names, start + places]), order)
+            peaks = tw.maximum(peaks, logits[row].load(start, BLOCK, fill=-math.inf))
+        _, columns = tw.topk(peaks, K)
+
+        best, names = tw.full(K, -math.inf, tw.float32), tw.zeros(K, tw.int32)
+        for start in range(0, logits.shape[1], LINES * BLOCK):
+            places = (start + BLOCK * tw.arange(LINES)[:, None] + columns).reshape(-1)
+            found, order = tw.topk(tw.where(places < logits.shape[1], logits[row][places], -math.inf), K)
+            known = tw.concatenate([names, tw.take_along_axis(places, order)])
+            best, order = tw.topk(tw.concatenate([best, found.to(tw.float32)]), K)
+            names = tw.take_along_axis(known, order)
 
         weights = tw.exp(best - best[0])
         reached = tw.cumsum(weights)
@@ -42,7 +53,7 @@ def reference_token(logits, top_p, draw, k=32):
 
 
 def main():
-    logits = 2 * np.random.default_rng(0).standard_normal((4, 1000)).astype(np.float32)
+    logits = 2 * np.random.default_rng(0).standard_normal((4, 17_000)).astype(np.float32)
     uniform(draws := np.empty(4, np.float32), 7)
 
     def reference(logits, tokens, top_p, seed):

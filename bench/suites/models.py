@@ -17,12 +17,12 @@ sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
 Step = tuple[Any, Callable[[], Any]]
 
 
-def built(name: str, **sizes: Any) -> Any:
+def built(name: str, device: str = "cuda", **sizes: Any) -> Any:
     import transformers
 
     kind = getattr(transformers, name)
     torch.manual_seed(0)
-    with torch.device("cuda"):
+    with torch.device(device):
         return kind(kind.config_class(**sizes)).bfloat16().eval()
 
 

@@ -120,6 +120,9 @@ def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUMo
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
     elif kernel.options.occupancy:
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), kernel.options.occupancy)
+    if launch.tmem_columns:
+        # This turns off LLVM's SLP vectorizer, which takes many seconds over the long rows that such threads hold.
+        attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noimplicitfloat")])
     if launch.cluster > 1:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([launch.cluster, 1, 1])
     body = kernel.body

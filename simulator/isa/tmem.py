@@ -9,7 +9,7 @@ from tilewright.simulator.clocks import HAPPENED, TMEM_AFTER, TMEM_BEFORE, Viewp
 from tilewright.simulator.instruction import Instruction, Step, decodes
 from tilewright.simulator.isa.ordering import take_space
 from tilewright.simulator.machine import Block, Unit
-from tilewright.simulator.operands import Array, Operand, Unsupported, Vector
+from tilewright.simulator.operands import Array, Unsupported
 from tilewright.simulator.shadow import Access, Excuse, Shadow, Via
 from tilewright.simulator.threads import Threads, Wait, hazard
 
@@ -229,30 +229,6 @@ def access_pattern(shape: str, registers: int, packs: bool = False, split: int =
     return lane, column * (2 if packs else 1) + split * (t // 16)
 
 
-def _is_used_before_any_signal(load: Instruction) -> bool:
-    """An instruction that reads a loaded register waits for the load. CUTLASS counts on that for its last slice."""
-
-    def registers(operands: list[Operand]) -> set[Operand]:
-        return {each for operand in operands for each in (operand.items if isinstance(operand, Vector) else [operand])}
-
-    loaded = registers(load.operands[:1])
-    for later in load.program.instructions[load.pc + 1 :]:
-        if later.opcode.startswith(("bar", "mbarrier.arrive", "tcgen05.wait")):
-            return False
-        if later.guard is None and not loaded.isdisjoint(registers(later.operands[1:])):
-            return True
-    return False
-
-
-def _finish(warp: Threads, opcode: str) -> None:
-    """Completes a warp's earlier loads, or its stores."""
-    block = warp.block
-    channel = block.channel((opcode, warp.warps[0]))
-    done = block.cluster.start.knowing(channel, block.machine.now, (HAPPENED, TMEM_AFTER))
-    done.times[TMEM_AFTER, block.first_agent + warp.ids] = block.machine.now
-    block.clocks.acquire(warp.ids, done)
-
-
 @decodes("tcgen05.ld", "tcgen05.st")
 def load_or_store(instruction: Instruction) -> Step:
     instruction.convene()
@@ -267,7 +243,6 @@ def load_or_store(instruction: Instruction) -> Step:
     touched, height = np.unique([columns, columns + packs]), int(lanes.max()) + 1
     address = instruction.address(1 if loads else 0)
     write, read = (instruction.write_vector(0, type), None) if loads else (None, instruction.read_vector(-1, type))
-    is_used_in_time = loads and _is_used_before_any_signal(instruction)
 
     def step(threads: Threads) -> None:
         threads.require_whole(32)
@@ -287,8 +262,6 @@ def load_or_store(instruction: Instruction) -> Step:
             low, high = (column + columns, lane + lanes), (column + columns + 1, lane + lanes)
             if write:
                 write(warp, tmem.cells[low] & 0xFFFF | tmem.cells[high] << 16 if packs else tmem.cells[low])
-                if is_used_in_time and not block.machine.strict:
-                    _finish(warp, instruction.name)
             elif read and packs:  # what the upper halves then hold is not known
                 tmem.cells[low], tmem.cells[high] = read(warp) | 0xFFFF0000, read(warp) >> 16 | 0xFFFF0000
             elif read:
@@ -304,8 +277,12 @@ def wait(instruction: Instruction) -> Step:
 
     def step(threads: Threads) -> None:
         threads.require_whole(32)
+        block = threads.block
         for warp in threads.in_units(32):
-            _finish(warp, awaited)
+            channel = block.channel((awaited, warp.warps[0]))
+            done = block.cluster.start.knowing(channel, block.machine.now, (HAPPENED, TMEM_AFTER))
+            done.times[TMEM_AFTER, block.first_agent + warp.ids] = block.machine.now
+            block.clocks.acquire(warp.ids, done)
 
     return step
 

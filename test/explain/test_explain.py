@@ -134,9 +134,12 @@ def test_tensor_memory_adds_up(explained):
 
 def test_rings_take_what_their_buffers_add(explained):
     buffers = printed_table(explained, "Shared memory")
-    for ring in (ring for ring in printed_table(explained, "Rings") if ring["in all"].endswith("B")):
+    rings = [ring for ring in printed_table(explained, "Rings") if ring["in all"].endswith("B")]
+    for ring in rings:
         names = ring["buffers"].split(", ")
         added = sum(int(row["adds (bytes)"]) for row in buffers if row["name"] in names)
+        # Two tiles that are interleaved each have such a ring.
+        added /= rings.count(ring)
         assert len(set(names)) == len(names)
         assert int(ring["stages"]) * bytes_in(ring["each stage"]) == pytest.approx(added, rel=1e-3)
         assert bytes_in(ring["in all"]) == pytest.approx(added, rel=1e-3)

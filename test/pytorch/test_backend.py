@@ -79,6 +79,20 @@ def test_tensors_on_the_host_are_left_with_the_reason(interpreted, capsys):
     assert "left a product of 10x48 and 48x32: it is on the cpu device" in capsys.readouterr().err
 
 
+def test_norms_are_taken_with_their_gradients(interpreted, capsys):
+    def norms(x, weight, bias):
+        inner = F.rms_norm(F.layer_norm(x, (24,), weight, bias), (24,), weight, 1e-3)
+        return F.layer_norm(inner, (3, 24)).sin().sum()
+
+    operands = [torch.randn(shape, requires_grad=True) for shape in ((3, 24), 24, 24)]
+    with tw.simulate():
+        found = torch.autograd.grad(compiled(norms)(*operands), operands)
+    torch.testing.assert_close(found, torch.autograd.grad(norms(*operands), operands))
+    report = capsys.readouterr().err
+    assert "took a layer norm of 3x24" in report and "took an RMS norm" in report
+    assert "left a layer norm of 3x24: it is not along the last axis alone" in report
+
+
 def small(name, **named):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
     kind = getattr(import_transformers(), name)

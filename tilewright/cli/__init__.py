@@ -1,9 +1,9 @@
 """The `tilewright` command.
 
-`parser` reads the command line, `sources` finds the kernel, `arguments` makes its arguments, and `commands` and
-`doctor` do the work.
+`parser` reads the command line, `sources` finds the kernel, `arguments` makes its arguments, and `commands`,
+`doctor` and `selftest` do the work. `paths` has what the last of those runs.
 
-May import: `core`, `runtime`, `jit`, `tilewright`.
+May import: `core`, `runtime`, `jit`, `tilewright`, `kernels`.
 """
 
 from tilewright.cli.parser import main
