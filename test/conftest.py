@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import tilewright as tw
+from tilewright.core.targets import as_target
 
 # One of each family of tensor cores.
 SIMULATED = [os.environ["TILEWRIGHT_TARGET"]] if os.getenv("TILEWRIGHT_TARGET") else ["sm_90a", "sm_100a", "sm_86"]
@@ -15,19 +16,20 @@ def pytest_addoption(parser):
     parser.addoption("--every-target", action="store_true", help="run each case of a test on all simulated targets")
 
 
+def device_of(item):
+    return item.callspec.params.get("device") if hasattr(item, "callspec") else None
+
+
 def in_turn(items):
     """A test runs on every target. If it has several cases, all run on the first, and the others take them in turn."""
-    cases = defaultdict(list)
+    cases = defaultdict(lambda: defaultdict(list))
     for item in items:
-        if (target := getattr(item, "callspec", None) and item.callspec.params.get("device")) in SIMULATED[1:]:
-            cases[item.function, target].append(item)
-    others = len(SIMULATED) - 1
-    left_out = {
-        item
-        for (_, target), own in cases.items()
-        for number, item in enumerate(own)
-        if len(own) >= others and number % others != SIMULATED.index(target) - 1
-    }
+        if device_of(item) in SIMULATED[1:]:
+            cases[item.function][device_of(item)].append(item)
+    left_out = set()
+    for by_target in cases.values():
+        for turn, own in enumerate(by_target.values()):
+            left_out |= set(own) - set(own[turn :: len(by_target)] or own)
     return [item for item in items if item not in left_out]
 
 
@@ -36,7 +38,15 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def is_possible(item):
+    """A test of a unit, or of a feature, does not exist for a target without it."""
+    marker, device = item.get_closest_marker("needs"), device_of(item)
+    target = os.getenv("TILEWRIGHT_TARGET") if device == "gpu" else device
+    return not (marker and target) or marker.args[0](as_target(target))
+
+
 def pytest_collection_modifyitems(config, items):
+    items[:] = filter(is_possible, items)
     if not config.getoption("--every-target"):
         items[:] = in_turn(items)
     if needing := [item for item in items if item.get_closest_marker("gpu")]:
@@ -61,6 +71,23 @@ class DeviceUnderTest:
     target: str
     simulated: bool
     launches: list
+
+    @property
+    def has_tma(self):
+        return as_target(self.target).tma is not None
+
+    @property
+    def has_tmem(self):
+        return as_target(self.target).has_tmem
+
+    @property
+    def mma(self):
+        return as_target(self.target).mma.name
+
+    @property
+    def early_load(self):
+        """The op of a load that runs ahead."""
+        return "tw.tma_load" if self.has_tma else "tw.async_load"
 
 
 @pytest.fixture(params=[*SIMULATED, pytest.param("gpu", marks=pytest.mark.gpu)])

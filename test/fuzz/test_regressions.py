@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import needs
 
 
 def digits(*shape, dtype=np.float16):
@@ -103,6 +104,7 @@ def test_an_operand_is_read_before_the_kernel_overwrites_it(device):
 @pytest.mark.parametrize(
     "move", [lambda x: x.T, lambda x: x.reshape((32, 128)).T.reshape((64, 64))], ids=["transpose", "reshape"]
 )
+@needs.large_shared_memory
 def test_a_layout_change_goes_in_pieces_when_shared_memory_is_short(device, move):
     @tw.jit
     def crowded(x, same, moved):

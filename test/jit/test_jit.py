@@ -125,7 +125,8 @@ def test_maps_that_end_where_a_view_does(device, start, end):
     expected[start:end] = x[start:end] @ w.T
     rows_times(x, w, out, start, end)
     assert_array_equal(out, expected)
-    assert any(p.recipe and p.recipe.bounded is not None for p in device.launches[0]._binary.launch.parameters)
+    recipes = [each.recipe for each in device.launches[0]._binary.launch.parameters if each.recipe]
+    assert any(recipe.bounded is not None for recipe in recipes) == device.has_tma
 
 
 def test_cpu_torch_tensors_act_as_numpy_arrays(device):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from support import needs
 from tilewright.core.dtypes import DTYPES
 from tilewright.kernels import copy
 
@@ -40,6 +41,7 @@ def test_any_layout(device, layout):
     assert_array_equal(storage, expected)
 
 
+@needs.tma
 def test_a_transpose_goes_through_shared_memory_and_tma(device):
     copy(np.empty((128, 128), np.int16), ramp(128, 128).T)
     assert "cp.async.bulk.tensor.2d.global.shared" in device.launches[-1].ptx

@@ -132,7 +132,10 @@ def assert_pipelined(compiled):
 @pytest.mark.parametrize("name", CASES)
 def test_ragged_shapes(device, name):
     CASES[name].check()
-    assert_pipelined(device.launches[0])
+    if device.has_tma:
+        assert_pipelined(device.launches[0])
+    else:
+        assert bool(instructions(device.launches[0], "cp.async.cg")) == CASES[name].has_dot
     if device.target == "sm_90a":
         assert bool(instructions(device.launches[0], "wgmma.mma_async")) == CASES[name].has_dot
 

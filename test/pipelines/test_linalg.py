@@ -41,7 +41,7 @@ def test_a_product_takes_its_bias_and_gelu_as_an_epilogue(device, m, n, k):
     kernel(x, w, bias, out := np.empty((m, n), np.float16))
     z = x.astype(np.float64) @ w.T + bias
     assert_allclose(out, z * (1 + np.vectorize(math.erf)(z / math.sqrt(2))) / 2, rtol=2**-10, atol=4e-6)
-    assert "tw.tma_load" in kernel.mlir("async") and kernel.mlir("tile").count("tw.tile_offsets") == 1
+    assert device.early_load in kernel.mlir("async") and kernel.mlir("tile").count("tw.tile_offsets") == 1
 
 
 def test_reductions_that_are_broadcast_get_loops_of_their_own(device):
@@ -119,7 +119,7 @@ def test_linalg_ops_work_on_tiles_in_a_loop_over_an_index(device):
     }""")
     kernel[1](x := numbers(128, 128), out := np.empty(64, np.float32), 128)
     assert_array_equal(out, (x[:64].astype(np.float32) @ x[:, :64]).max(1))
-    assert "tw.tma_load" in kernel.mlir("async")
+    assert device.early_load in kernel.mlir("async")
 
 
 def test_sizes_that_disagree_are_refused():

@@ -40,9 +40,10 @@ def compiled(name, target, **options):
 def test_results_are_right_and_every_operand_comes_by_tma(device, name):
     run(name)
     (kernel,) = device.launches
-    assert "does not use TMA" not in kernel.explain() or name in ("nearest", "query_gradient")
+    missed = "does not use TMA" if device.has_tma else "is not asynchronous"
+    assert missed not in kernel.explain() or name in ("nearest", "query_gradient")
     assert "serialized" not in kernel.explain()
-    if device.target != "sm_90a":
+    if device.has_tmem:
         assert re.search(r"^  mma +\d", kernel.explain(), re.MULTILINE)
 
 

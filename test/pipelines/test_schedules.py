@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from support import needs
 
 
 def numbers(*shape, dtype=np.float16):
@@ -57,7 +58,7 @@ def test_mmas_run_ahead_through_any_control_flow(device, loop, depth):
     product[2](a, b, live, out := np.ones((192, 64), np.float32), loop)
     assert_array_equal(out, (a * np.kron(live, np.ones((64, 64)))[:, :depth]) @ b)
     schedule = device.launches[-1].mlir("async")
-    assert ('tw.role = "mma"' if device.target == "sm_100a" else "pending = 1") in schedule
+    assert {"tcgen05": 'tw.role = "mma"', "wgmma": "pending = 1", "mma_sync": device.early_load}[device.mma] in schedule
 
 
 def test_a_sum_that_is_read_between_loops_is_awaited_there(device):
@@ -73,6 +74,7 @@ def test_a_sum_that_is_read_between_loops_is_awaited_there(device):
     assert_array_equal(out, (a * np.repeat([2.0, 1.0], 128)) @ b)
 
 
+@needs.tma
 def test_a_tile_that_is_used_both_ways_is_fetched_once(device):
     @tw.jit
     def both(q, cache, out):
@@ -97,7 +99,7 @@ def test_a_transposed_result_is_an_operand_as_it_lies(device):
     a, b = numbers(128, 32), numbers(32, 64)
     gram[1](a, b, out := np.ones((64, 32), np.float32))
     assert_array_equal(out, (a.astype(np.float32) @ b).T @ a)
-    assert "ldmatrix" not in device.launches[-1].ptx
+    assert ("ldmatrix" in device.launches[-1].ptx) == (device.mma == "mma_sync")
 
 
 @pytest.mark.parametrize("is_left", [True, False])
@@ -116,6 +118,7 @@ def test_a_reshaped_load_lands_in_the_operand(device, is_left):
     assert "tw.reinterpret" in device.launches[-1].mlir("async")
 
 
+@needs.tma
 def test_a_store_leaves_through_tma_from_inside_a_loop(device):
     @tw.jit
     def chunks(x, w, out):

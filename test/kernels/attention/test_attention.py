@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import needs
 from tilewright.kernels import attention
 
 # For behaviour that the host decides, one target is enough.
@@ -95,11 +96,12 @@ def test_the_causal_order_visits_every_tile(sms):
         assert_right(*operands(9, 20, heads=(5, 1)), causal=True)
 
 
+@needs.tma
 def test_operands_come_by_tma_and_blackwell_uses_tensor_memory(device):
     attention(*operands(130, 130))
     (launch,) = device.launches
     assert "does not use" not in launch.explain()
-    assert (launch.tmem_columns > 0) == (device.target != "sm_90a")
+    assert (launch.tmem_columns > 0) == device.has_tmem
 
 
 Q, K, V = operands(8, 16, heads=(4, 2))

@@ -88,7 +88,7 @@ def test_keys_outside_a_range_may_be_nan(randn, device):
 
     expected, _ = reference(q, k.masked_fill(~inside, 0), v.masked_fill(~inside, 0), change)
     got = attention(q, k, v, causal=True, key_range=(starts, stops))
-    assert device.launches[0].mlir("async").count("tw.tma_load") == 3
+    assert device.launches[0].mlir("async").count("tw.tma_load") == 3 * device.has_tma
     assert_same_gradients(got, expected, (q, k, v), randn)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import needs
 from tilewright.kernels import grouped_matmul
 from tilewright.kernels.gemm import grouped_schedule
 from tilewright.kernels.gemm.schedule import Schedule
@@ -89,6 +90,7 @@ def test_byte_operands(device, dtype, result):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+@needs.pairs
 def test_a_cluster_stays_in_step_across_groups_with_odd_tile_counts(device, monkeypatch, transposed):
     schedule = Schedule(128, 128, 64, swapped=transposed, cluster=2)
     monkeypatch.setattr(grouped_schedule, "choose", lambda *_: schedule)

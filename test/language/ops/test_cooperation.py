@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from support import needs
 from tilewright.simulator import run_ptx
 from tilewright.simulator.mutation import mutants
 
@@ -66,6 +67,7 @@ def layers():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@needs.tma
 def test_tma_loads_see_what_tma_stored_in_the_loop_before(device, dynamic):
     x, w1, _, w2, out = arguments = layers()
     two_layers.options(dynamic=dynamic)[3](*arguments)
@@ -143,7 +145,7 @@ def test_a_ticket_reaches_the_warp_that_loads(device):
     queued[2](a, b, counter := np.zeros(1, np.int32), out := np.zeros((600, 64), np.float32))
     assert_array_equal(out, a.astype(np.float32) @ b)
     assert counter[0] == (5 + 2) * 128
-    assert "cp.async.bulk.tensor.2d.shared" in device.launches[-1].ptx
+    assert device.early_load in device.launches[-1].mlir("async")
 
 
 def test_tiles_of_groups_are_each_taken_once(device):

@@ -21,7 +21,7 @@ def rows_of(matrix, numbers):
 
 
 def gathers_ahead(device):
-    return any("cp.async.cg" in compiled.ptx for compiled in device.launches)
+    return any("tw.async_gather" in compiled.mlir("async") for compiled in device.launches)
 
 
 @tw.jit
@@ -56,7 +56,7 @@ def test_rows_outside_and_columns_past_the_end_are_zeros(device, side, depth, co
     routed.options(**options)(x, numbers, w, out, side, **constants)
     left, right = (x, rows_of(w, numbers)) if side == "right" else (rows_of(x, numbers), w)
     assert (out == (1 + (side == "doubled")) * left.astype(np.float32) @ right.astype(np.float32).T).all()
-    assert gathers_ahead(device) == (device.target == "sm_90a")
+    assert gathers_ahead(device) == (device.mma == "wgmma")
 
 
 @tw.jit
@@ -74,7 +74,7 @@ def test_row_numbers_are_computed_again_at_each_step(device):
     weights, values, pages = whole(64, 192), whole(192, 64), RANDOM.permutation(12).astype(np.int32)
     paged(weights, values, pages, out := np.empty((64, 64), np.float32))
     assert (out == weights.astype(np.float32) @ rows_of(values, (16 * pages[:, None] + np.arange(16)).ravel())).all()
-    assert gathers_ahead(device) == (device.target == "sm_90a")
+    assert gathers_ahead(device) == (device.mma == "wgmma")
 
 
 @pytest.mark.parametrize(

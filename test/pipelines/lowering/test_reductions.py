@@ -120,4 +120,4 @@ def test_a_product_can_end_in_a_softmax(device, rows, axis):
     random, (m, n) = np.random.default_rng(0), (384, 64) if axis else (128, 320)
     a, b = (random.uniform(-1, 1, shape).astype(np.float16) for shape in [(m, 64), (64, n)])
     tw.check(softmax_of_product, a, b, np.zeros((m, n), np.float32), reference=reference)
-    assert ("wgmma" if device.target == "sm_90a" else "tcgen05.mma") in device.launches[0].ptx
+    assert {"wgmma": "wgmma", "tcgen05": "tcgen05.mma", "mma_sync": "mma.sync"}[device.mma] in device.launches[0].ptx

@@ -34,12 +34,12 @@ def tmem_instructions(compiled):
 def test_a_sum_through_one_region(device):
     check_sum(add)
     planned = ["alloc", "relinquish", "st", "st", "ld", "ld", "dealloc"]
-    assert tmem_instructions(device.launches[0]) == ([] if device.target == "sm_90a" else planned)
+    assert tmem_instructions(device.launches[0]) == (planned if device.has_tmem else [])
 
 
 def test_a_sum_through_two_regions_written_by_hand(device):
-    if device.target == "sm_90a":
-        with pytest.raises(tw.CompileError, match="cannot run on sm_90a"):
+    if not device.has_tmem:
+        with pytest.raises(tw.CompileError, match=f"cannot run on {device.target}"):
             tw.load_kernel(TWO_REGIONS, device.target)
         return
     kernel = tw.load_kernel(TWO_REGIONS, device.target)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import needs
 
 MATRIX = tw.spec(tw.float16, 2)
 
@@ -95,6 +96,7 @@ def test_a_bias_takes_no_more_memory_than_itself(target):
     assert biased.shared_bytes - plain.shared_bytes <= 512
 
 
+@needs.large_shared_memory
 def test_a_kernel_over_budget_steps_down_and_says_so(device):
     random = np.random.default_rng(0)
     a, b = (random.integers(-2, 3, shape).astype(np.float16) for shape in [(128, 512), (512, 128)])

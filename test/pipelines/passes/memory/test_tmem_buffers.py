@@ -46,7 +46,7 @@ def test_one_warp_copies_through_tmem(device, length):
     out = np.zeros_like(x)
     copy_through(x, out, 1280)
     np.testing.assert_array_equal(out, x)
-    assert device.launches[0].tmem_columns == (0 if device.target == "sm_90a" else 64)
+    assert device.launches[0].tmem_columns == 64 * device.has_tmem
     assert ".maxntid 32," in device.launches[0].ptx
 
 
@@ -73,7 +73,7 @@ def test_one_warp_holds_a_whole_array(device, length):
     out = np.zeros_like(x)
     stash(x, out)
     np.testing.assert_array_equal(out, x)
-    assert device.launches[0].tmem_columns == (0 if device.target == "sm_90a" else 512)
+    assert device.launches[0].tmem_columns == 512 * device.has_tmem
 
 
 @pytest.mark.parametrize("warps", range(1, 9))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import needs
 
 RANDOM = np.random.default_rng(0)
 
@@ -118,6 +119,7 @@ def test_cancelled_programs_have_their_tiles_done_once(programs):
     assert "atom." not in run.launches[0].ptx
 
 
+@needs.tma
 def test_a_dependent_kernel_prefetches_before_its_wait_and_loads_after_it(device):
     x, w, _, out = operands(190, 128, 256, lambda shape: RANDOM.integers(-3, 4, shape))
     wanted = out + x.astype("f") @ w.T
