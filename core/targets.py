@@ -59,6 +59,8 @@ class MmaUnit:
     truncates_fp8_sums: bool = False
     # Whether it takes fp8 and fp4 with a scale for each short block along K.
     has_block_scales: bool = False
+    # Whether its instructions run on while the warps that started them do something else.
+    is_asynchronous: bool = True
 
     def takes(self, dtype: DType) -> bool:
         return dtype.name in self.dtypes
@@ -87,7 +89,15 @@ WGMMA = MmaUnit("wgmma", _MMA_FLOATS | {"int8"}, accumulator="registers", rows=6
 TCGEN05 = MmaUnit(
     "tcgen05", _MMA_FLOATS | {"int8"}, accumulator="tmem", rows=128, joins_blocks=True, has_block_scales=True
 )
-MMA_SYNC = MmaUnit("mma_sync", _MMA_FLOATS | {"int8"}, accumulator="registers", rows=16, most_columns=8, column_step=8)
+MMA_SYNC = MmaUnit(
+    "mma_sync",
+    _MMA_FLOATS | {"int8"},
+    accumulator="registers",
+    rows=16,
+    most_columns=8,
+    column_step=8,
+    is_asynchronous=False,
+)
 TMA = TmaUnit("tma")
 CP_ASYNC = CopyUnit("cp_async")
 
@@ -156,7 +166,7 @@ class Target:
     @property
     def compute_warps_copy(self) -> bool:
         """Whether the warps that compute also start the copies. Asynchronous MMAs would not see those in time."""
-        return self.tma is None and CP_ASYNC in self.copies and (self.mma is None or self.mma.name == MMA_SYNC.name)
+        return self.tma is None and CP_ASYNC in self.copies and not (self.mma and self.mma.is_asynchronous)
 
     @property
     def has_tmem(self) -> bool:

@@ -91,6 +91,7 @@ class _KernelWriter(TileWriter):
             "dynamic": (False, True),
             "stream_k": (True,),
             "turns": (False, True),
+            "prefetch": (False, True),
         }
         choices |= {"warps": (8, 12, 16), "stages": (1, 2)} if self.is_large else {}
         options = {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}

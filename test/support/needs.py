@@ -6,5 +6,4 @@ from tilewright.core.targets import Feature
 
 tma = pytest.mark.needs.with_args(lambda target: target.tma is not None)
 pairs = pytest.mark.needs.with_args(lambda target: target.has(Feature.MULTICAST))
-asynchronous_mmas = pytest.mark.needs.with_args(lambda target: target.mma.name != "mma_sync")
 large_shared_memory = pytest.mark.needs.with_args(lambda target: target.shared_bytes > 200 << 10)

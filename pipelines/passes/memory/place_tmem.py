@@ -1,6 +1,5 @@
 import itertools
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from mlir import ir
 
@@ -9,18 +8,17 @@ from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import error_at, note_at
-from tilewright.dialect.types import memory_of, space_of, token_type
+from tilewright.dialect.types import memory_of, token_type
 from tilewright.pipelines.analysis.buffers import (
-    Declaration,
     buffer_name_and_line,
     can_lose_a_stage,
-    declarations,
     rings_of,
 )
 from tilewright.pipelines.analysis.costs import registers_of
 from tilewright.pipelines.analysis.footprint import acquires_of
 from tilewright.pipelines.analysis.liveness import Liveness
 from tilewright.pipelines.analysis.overlapped_rings import Drain, drains_of
+from tilewright.pipelines.analysis.tmem_room import tensor_for, tmem_allocs
 from tilewright.pipelines.ir.integer import value_of
 from tilewright.pipelines.ir.kernel import Kernel, role_of
 from tilewright.pipelines.ir.rewrite import (
@@ -50,7 +48,7 @@ def place_tmem(kernel: Kernel) -> None:
     allocated at the start, largest first, and each is freed after the top-level statement that last uses it.
     Two copies of an accumulator that do not fit share some columns, which the epilogue then reads first.
     """
-    allocs = [alloc for alloc in kernel.walk(tw.Alloc) if space_of(alloc.buffer) == "tmem"]
+    allocs = tmem_allocs(kernel)
     if allocs and not kernel.target.has(Feature.TENSOR_MEMORY):
         raise error_at(allocs[0], f"{kernel.target} has no tensor memory")
     if allocs:
@@ -74,23 +72,19 @@ def _is_only_carved(region: tw.NewRegion) -> bool:
 
 def _plan(kernel: Kernel, allocs: list[tw.Alloc]) -> tmem.Plan:
     """A plan that fits beside the author's regions. Copies overlap, or rings lose stages, until there is one."""
-    liveness, mmas = Liveness(kernel), kernel.walk(tw.Mma)
-    multiplied = _operands_of(mmas)
-    # An MMA wants its left operand at the same lane as its accumulator.
-    pinned = _operands_of(mma for mma in mmas if space_of(mma.a) == "tmem")
+    liveness = Liveness(kernel)
     capacity = kernel.target.tmem_columns - sum(region.columns for region in kernel.walk(tw.NewRegion))
 
     turns = _turns_in_one_slot(kernel, allocs)
 
     def tensor_of(alloc: tw.Alloc) -> tmem.Tensor:
-        cells = memory_of(alloc.buffer).cells
-        alignment = math.gcd(cells.columns, kernel.target.tmem_least_columns) if alloc in multiplied else 1
         lifetime = turns.get(alloc, (0, len(turns))) if turns else liveness[alloc]
         columns = tw.columns_of_copies(alloc.buffer, alloc.ring.owner if alloc.ring else None)
-        return tmem.Tensor(columns, *lifetime, cells.half, alignment, alloc in pinned)
+        return tensor_for(kernel, alloc, columns, lifetime)
 
     def attempt() -> tmem.Plan | None:
-        return tmem.plan([tensor_of(alloc) for alloc in allocs], capacity)
+        with kernel.unchanging():
+            return tmem.plan([tensor_of(alloc) for alloc in allocs], capacity)
 
     rings = [alloc.ring.owner for alloc in allocs if alloc.ring]
     while True:
@@ -160,11 +154,6 @@ def _turns_in_one_slot(kernel: Kernel, allocs: list[tw.Alloc]) -> dict[tw.Alloc,
         if len(turns) > 1 and sum(map(len, turns)) == len(frozenset[ir.OpView]().union(*turns)):
             return {alloc: (turns.index(own), turns.index(own)) for alloc, own in acquires.items()}
     return {}
-
-
-def _operands_of(mmas: Iterable[tw.Mma]) -> set[Declaration]:
-    """The buffers that are the left operand or the accumulator of an MMA, which are those that may be in TMem."""
-    return {declaration for mma in mmas for operand in (mma.a, mma.acc) for declaration in declarations(operand)}
 
 
 def _overflow(kernel: Kernel, tensors: dict[tw.Alloc, tmem.Tensor], capacity: int) -> CompileError:

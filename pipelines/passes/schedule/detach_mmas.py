@@ -1,5 +1,4 @@
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,16 +7,16 @@ from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage, present
-from tilewright.dialect.types import holds_scales, memory_of, space_of, token_type
+from tilewright.dialect.types import holds_scales, token_type
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import as_declared, buffer_effects, is_mma_work, slot_of, users_through_views
 from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.run_ahead import runs_without_tiles
+from tilewright.pipelines.analysis.tmem_room import has_room
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import after, ancestors, before, block_of, precedes, users
 from tilewright.pipelines.passes.registry import kernel_pass
-from tilewright.pipelines.planning import tmem
 
 
 @kernel_pass(on=Stage.TILE)
@@ -124,13 +123,7 @@ def _results_apart(passages: list[_Passage]) -> list[_Passage]:
 def _fits(kernel: Kernel, sharing: list[_Passage]) -> bool:
     """Whether tensor memory holds one copy of every buffer at once, if some take turns."""
     times = {alloc: time for time, passage in enumerate(sharing) for alloc in passage.allocs}
-    pinned = {each.owner for mma in kernel.walk(tw.Mma) if space_of(mma.a) == "tmem" for each in (mma.a, mma.acc)}
-    tensors = []
-    for alloc in (op for op in kernel.walk(tw.Alloc) if space_of(op.buffer) == "tmem"):
-        cells, lifetime = memory_of(alloc.buffer).cells, (times.get(alloc, 0), times.get(alloc, len(sharing)))
-        alignment = math.gcd(cells.columns, kernel.target.tmem_least_columns)
-        tensors.append(tmem.Tensor(cells.columns, *lifetime, cells.half, alignment, alloc in pinned))
-    return tmem.plan(tensors, kernel.target.tmem_columns) is not None
+    return has_room(kernel, lifetime=lambda alloc: (times.get(alloc, 0), times.get(alloc, len(sharing))))
 
 
 def _obstacle(mmas: list[tw.Mma], tensors: GlobalAccesses) -> str | None:

@@ -9,11 +9,12 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.attributes import INTS
 from tilewright.dialect.declare import Agent, Stage
 from tilewright.dialect.locations import span_of
-from tilewright.dialect.types import bytes_of, memory_of, space_of
+from tilewright.dialect.types import bytes_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.budget import OneTileInstead
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.flow import has_effect, is_tile_loop
+from tilewright.pipelines.analysis.tmem_room import has_room
 from tilewright.pipelines.analysis.variation import varies_with
 from tilewright.pipelines.hardware.staging import ring_filled_by
 from tilewright.pipelines.ir.integer import Int, choose, index, less, truth, value_of
@@ -71,8 +72,7 @@ def _obstacle(kernel: Kernel) -> str | None:
         for nest in (op for op in _tile_loop(role).body if op.regions and _acts(op)):
             if not isinstance(nest, scf.ForOp) or nest.results or any(op.regions and _acts(op) for op in nest.body):
                 return "loads or MMAs stand in a nest of loops or branches"
-    buffers = [op.buffer for op in kernel.walk(tw.Alloc) if space_of(op.buffer) == "tmem"]
-    if 2 * sum(memory_of(buffer).cells.columns for buffer in buffers) > kernel.target.tmem_columns:
+    if not has_room(kernel, copies=lambda _: 2):
         return "tensor memory has no room for two"
     if not (shared := _sharing(kernel)[1]):
         return "neighbouring tiles have no ring of loads in common"

@@ -5,10 +5,10 @@ from mlir.dialects import scf
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent, Stage
-from tilewright.dialect.types import memory_of, space_of
 from tilewright.pipelines.analysis.buffers import RingEnds, rings_of
 from tilewright.pipelines.analysis.dependences import steps_of
 from tilewright.pipelines.analysis.flow import is_tile_loop
+from tilewright.pipelines.analysis.tmem_room import has_room
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rotation import rotate
 from tilewright.pipelines.passes.registry import kernel_pass
@@ -53,12 +53,8 @@ def _rotate(kernel: Kernel, loop: scf.ForOp, rings: dict[ir.Value, RingEnds]) ->
 
 
 def _has_room(kernel: Kernel, doubled: set[tw.NewRing]) -> bool:
-    def columns(alloc: tw.Alloc) -> int:
+    def copies(alloc: tw.Alloc) -> int:
         ring = alloc.ring and alloc.ring.owner
-        copies = 2 if ring in doubled else (ring.least or ring.stages) if ring else 1
-        unit = kernel.target.tmem_least_columns
-        return -(-memory_of(alloc.buffer).cells.columns // unit) * unit * copies
+        return 2 if ring in doubled else (ring.least or ring.stages) if ring else 1
 
-    return (
-        sum(columns(op) for op in kernel.walk(tw.Alloc) if space_of(op.buffer) == "tmem") <= kernel.target.tmem_columns
-    )
+    return has_room(kernel, copies)
