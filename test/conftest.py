@@ -21,15 +21,20 @@ def device_of(item):
 
 
 def in_turn(items):
-    """A test runs on every target. If it has several cases, all run on the first, and the others take them in turn."""
-    cases = defaultdict(lambda: defaultdict(list))
+    """Every test runs on every target, and every case on some target: the targets take a test's cases in turn."""
+    tests = defaultdict(lambda: defaultdict(list))
     for item in items:
-        if device_of(item) in SIMULATED[1:]:
-            cases[item.function][device_of(item)].append(item)
+        if (device := device_of(item)) in SIMULATED:
+            tests[item.function][item.name.replace(device, "", 1)].append(item)
     left_out = set()
-    for by_target in cases.values():
-        for turn, own in enumerate(by_target.values()):
-            left_out |= set(own) - set(own[turn :: len(by_target)] or own)
+    for cases in tests.values():
+        chosen = [runs[turn % len(runs)] for turn, runs in enumerate(cases.values())]
+        others = [run for runs in cases.values() for run in runs if run not in chosen]
+        for run in others:
+            if device_of(run) in map(device_of, chosen):
+                left_out.add(run)
+            else:
+                chosen.append(run)
     return [item for item in items if item not in left_out]
 
 
