@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
+from tilewright.kernels.quant.weights import Quantized
 from tilewright.kernels.sums import summed_like
 
 Tensor = Any
@@ -36,8 +37,10 @@ def grouped_shape(a: Tensor, b: Any, ends: Any, *_: Any, **__: Any) -> tuple[Any
     return groups, a.shape[0], right.shape[1]
 
 
-def why_no_grouped_gradient(*args: Any, epilogue: Any = None, **kwargs: Any) -> str | None:
-    return why_no_gradient(*args, **kwargs) if epilogue is None else "through an epilogue"
+def why_no_grouped_gradient(a: Any, b: Any, *args: Any, epilogue: Any = None, **kwargs: Any) -> str | None:
+    if any(isinstance(each, Quantized) for each in _each(b)):
+        return "with quantized experts"
+    return why_no_gradient(a, b, *args, **kwargs) if epilogue is None else "through an epilogue"
 
 
 def why_no_gradient(a: Any, b: Any, *_: Any, out: Any = None, **__: Any) -> str | None:

@@ -124,6 +124,13 @@ def test_groups_take_quantized_experts(device):
     assert_array_equal(got, np.concatenate([product[0].T[:5], product[2].T[5:27], np.zeros((3, 40))]))
 
 
+def test_quantized_experts_say_that_they_give_no_gradient():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(8, 32, dtype=torch.bfloat16, requires_grad=True)
+    with tw.simulate(), pytest.raises(ValueError, match="grouped_matmul has none with quantized experts"):
+        grouped_matmul(x, quantize(torch.ones(2, 16, 32), "q4_0"), [3, 8])
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
