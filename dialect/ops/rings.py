@@ -46,6 +46,10 @@ class NewRing(Op, name="new_ring", stage=Stage.ASYNC):
     def overlap_has_two_stages(self) -> bool:
         return not self.overlap or (self.stages == 2 and is_unset_or_aligned(self.overlap, 16))
 
+    def keep_stages(self, count: int) -> None:
+        """Forbids placement to go below so many. A ring without `least` loses none anyway."""
+        self.least = self.least and max(self.least, count)
+
 
 class Take(Op):
     """An op that blocks until the next slot of a ring is its role's to use."""

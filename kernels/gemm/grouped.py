@@ -12,7 +12,6 @@ from tilewright.kernels.gemm.epilogues import Epilogue, Shape
 from tilewright.kernels.gemm.kernels import products
 from tilewright.kernels.gemm.operands import accumulator_dtype, checked_operands, product_dtype
 from tilewright.kernels.quant import experts
-from tilewright.kernels.quant.weights import Quantized
 
 
 @tw.jit
@@ -54,12 +53,8 @@ def grouped_depth_kernel(
         epilogues.store_results(out, epilogue, sums, extra, extra_axes, (g.number, m, n))
 
 
-def _are_quantized(b: Any) -> bool:
-    return any(isinstance(each, Quantized) for each in (b if isinstance(b, tuple) else (b,)))
-
-
 def _shape(a: Any, b: Any, ends: Any, *_: Any, out_format: str | None = None, **__: Any) -> Any:
-    if _are_quantized(b):
+    if product_rules.are_quantized(b):
         return a.shape[0], (b[0] if isinstance(b, tuple) else b).shape[1]
     shape = product_rules.grouped_shape(a, b, ends)
     return microscaled.quantized_shapes(shape[0], shape[1], out_format, is_interleaved=False) if out_format else shape
@@ -101,7 +96,7 @@ def grouped_matmul(
     """
     if scale_a is not None or scale_b is not None or out_format is not None:
         return _scaled((a, b, scale_a, scale_b), ends, extra, epilogue, out, out_dtype, out_format)
-    if _are_quantized(b):
+    if product_rules.are_quantized(b):
         return _quantized(a, b, ends, extra, epilogue, out, out_dtype)
     left, rights = checked_operands(a, b)
     groups, m, n, k, along_rows = _extents(left, rights)

@@ -17,6 +17,10 @@ def _each(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+def are_quantized(b: Any) -> bool:
+    return any(isinstance(each, Quantized) for each in _each(b))
+
+
 def _batch_shape(x: Tensor, y: Tensor) -> tuple[Any, ...]:
     # Extents may be symbolic, and NumPy would fix them.
     import torch
@@ -38,7 +42,7 @@ def grouped_shape(a: Tensor, b: Any, ends: Any, *_: Any, **__: Any) -> tuple[Any
 
 
 def why_no_grouped_gradient(a: Any, b: Any, *args: Any, epilogue: Any = None, **kwargs: Any) -> str | None:
-    if any(isinstance(each, Quantized) for each in _each(b)):
+    if are_quantized(b):
         return "with quantized experts"
     return why_no_gradient(a, b, *args, **kwargs) if epilogue is None else "through an epilogue"
 

@@ -111,8 +111,12 @@ class RingEnds:
     @property
     def only_paces_mmas(self) -> bool:
         """Whether the consumer's MMA work both writes and reads each slot, so that the producer has nothing to do."""
-        commits = (op for op in self.producing if isinstance(op, tw.Commit))
-        return self.agents == {Agent.MMA} and not any(op.after_mma for op in commits)
+        return self.agents == {Agent.MMA} and not is_handed_over_by_mmas(self.ring, tw.Commit)
+
+
+def is_handed_over_by_mmas(ring: tw.NewRing, end: type[tw.Give]) -> bool:
+    """Whether a ring's commits, or its releases, happen when MMAs finish."""
+    return any(isinstance(op, end) and op.after_mma for op in users(ring.ring))
 
 
 def rings_of(kernel: Kernel) -> dict[ir.Value, RingEnds]:

@@ -8,12 +8,12 @@ from torch.fx import Graph, Node
 
 from tilewright.inductor import epilogues, ops
 from tilewright.inductor.graphs import Verdicts, add, are_equal, arguments, described, example, is_tensor
+from tilewright.kernels.attention.checks import LARGEST_HEAD
 
 aten = torch.ops.aten
 _KINDS = "flash_attention", "flash_attention_for_cpu", "cudnn_attention", "efficient_attention"
 _FORWARD = {f"_scaled_dot_product_{kind}": kind for kind in _KINDS}
 _BACKWARD = {f"{name}_backward": kind for name, kind in _FORWARD.items()}
-_LARGEST_HEAD = 256
 
 
 def replace_attention(graph: Graph, verdicts: Verdicts) -> None:
@@ -36,8 +36,8 @@ def _obstacle(given: dict[str, Any], parts: dict[int, Node], kind: str, is_backw
         return "its dropout must draw PyTorch's numbers"
     if given["is_causal"] and not are_equal(q.shape[2:3], k.shape[2:3]):
         return "its causal mask aligns top left"
-    if q.dtype == torch.float64 or not all(isinstance(t.shape[3], int) and t.shape[3] <= _LARGEST_HEAD for t in (q, v)):
-        return f"it is in float64, or its heads are not of a fixed size up to {_LARGEST_HEAD}"
+    if q.dtype == torch.float64 or not all(isinstance(t.shape[3], int) and t.shape[3] <= LARGEST_HEAD for t in (q, v)):
+        return f"it is in float64, or its heads are not of a fixed size up to {LARGEST_HEAD}"
     if isinstance(given["scale"], Node) or not all(map(is_tensor, parts.values())):
         return "its scale or its lengths are symbolic"
     is_training = is_backward or max(parts, default=0) > 0

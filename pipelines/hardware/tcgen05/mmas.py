@@ -53,7 +53,7 @@ def _kind(op: tw.Mma) -> ir.Attribute | nvvm.MMABlockScaleKind:
 def _mma(lowering: Lowering, op: tw.Mma) -> None:
     cells, depth = memory_of(op.acc).cells, shape_of(op.a)[1]
     rows, columns = cells.shape
-    width = widest_divisor(columns, TCGEN05.column_step, TCGEN05.most_columns)
+    width, kind = widest_divisor(columns, TCGEN05.column_step, TCGEN05.most_columns), _kind(op)
     with only_if(lowering.is_issuer):
         a = Operand(lowering, op.a, 1, version=_DESCRIPTOR_VERSION) if space_of(op.a) == "shared" else None
         b = Operand(lowering, op.b, 0, version=_DESCRIPTOR_VERSION)
@@ -65,7 +65,7 @@ def _mma(lowering: Lowering, op: tw.Mma) -> None:
             for k in range(0, depth, elements_in(TCGEN05.depth_bytes, bits_of(op.a))):
                 left = a.descriptor(row, k) if a else _pointer_to(lowering, op.a, row, k)
                 accumulates = truth(k > 0 or op.accumulate)
-                operands = _kind(op), lowering.cta_group, acc, left, b.descriptor(column, k)
+                operands = kind, lowering.cta_group, acc, left, b.descriptor(column, k)
                 if not isinstance(op, tw.ScaledMma):
                     nvvm.Tcgen05MMAOp(*operands, value_of(instruction), accumulates)
                     continue

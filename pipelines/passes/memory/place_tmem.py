@@ -12,6 +12,7 @@ from tilewright.dialect.types import memory_of, token_type
 from tilewright.pipelines.analysis.buffers import (
     buffer_name_and_line,
     can_lose_a_stage,
+    is_handed_over_by_mmas,
     rings_of,
 )
 from tilewright.pipelines.analysis.costs import registers_of
@@ -143,7 +144,7 @@ def _read_ends_first(drain: Drain) -> None:
 
 def _is_filled_by_mmas(ring: tw.NewRing) -> bool:
     """A second copy of a result is worth more than one of an operand."""
-    return any(isinstance(op, tw.Commit) and op.after_mma for op in users(ring.ring))
+    return is_handed_over_by_mmas(ring, tw.Commit)
 
 
 def _turns_in_one_slot(kernel: Kernel, allocs: list[tw.Alloc]) -> dict[tw.Alloc, tuple[int, int]]:

@@ -11,7 +11,7 @@ from tilewright.dialect.declare import Agent, Stage, present
 from tilewright.dialect.interfaces import Asynchronous, Completion
 from tilewright.dialect.locations import renamed
 from tilewright.dialect.types import shared_type, token_type
-from tilewright.pipelines.analysis.buffers import RingEnds, declarations, is_mma_work, rings_of
+from tilewright.pipelines.analysis.buffers import RingEnds, declarations, is_handed_over_by_mmas, is_mma_work, rings_of
 from tilewright.pipelines.analysis.flow import dependencies, has_effect
 from tilewright.pipelines.analysis.phases import phases_of
 from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access
@@ -136,7 +136,7 @@ def _owner(op: ir.OpView, rings: dict[ir.Value, RingEnds]) -> str:
     if is_mma_work(op):
         return "mma"
     if isinstance(op, tw.Wait | tw.Release):
-        return "mma" if _is_handed_over_by_mmas(rings[op.ring].consuming) else "compute"
+        return "mma" if is_handed_over_by_mmas(rings[op.ring].ring, tw.Release) else "compute"
     if isinstance(op, tw.Acquire | tw.Commit):
         return _producer_of(rings[op.ring], rings)
     if _fills_a_slot(op):
@@ -144,13 +144,9 @@ def _owner(op: ir.OpView, rings: dict[ir.Value, RingEnds]) -> str:
     return "compute"
 
 
-def _is_handed_over_by_mmas(steps: list[ir.OpView]) -> bool:
-    return any(isinstance(step, tw.Give) and step.after_mma for step in steps)
-
-
 def _producer_of(ends: RingEnds, rings: dict[ir.Value, RingEnds]) -> str:
     if Agent.TMA_LOAD not in ends.agents:
-        return "mma" if _is_handed_over_by_mmas(ends.producing) or ends.only_paces_mmas else "compute"
+        return "mma" if is_handed_over_by_mmas(ends.ring, tw.Commit) or ends.only_paces_mmas else "compute"
     # The epilogue's loads must not hold up those of an MMA warp, which runs a tile ahead.
     feeds_mmas = any({Agent.MMA, Agent.TMA_LOAD} <= other.agents for other in rings.values())
     return "epilogue_load" if feeds_mmas and Agent.MMA not in ends.agents else "load"

@@ -41,7 +41,7 @@ def interleave_tiles(kernel: Kernel) -> None:
         raise OneTileInstead(reason, span_of(kernel.function.location), help="leave out --choose-interleaving")
     axis, shared = _sharing(kernel)
     for ring, count in _slots_held(kernel, shared).items():
-        ring.least = ring.least and max(ring.least, count)
+        ring.keep_stages(count)
     compute, *helpers = kernel.roles
     second_rings = _copy_rings(kernel, shared)
     double_tiles(kernel, axis)

@@ -67,7 +67,7 @@ def _plan(kernel: Kernel, loop: ir.OpView, products: int, tensors: GlobalAccesse
         if number in plan.late:
             graph.ops[number].attributes["tw.late"] = FLAG.encode(True)
     for ring, slots in _rings(plan.slots).items():
-        ring.least = ring.least and max(ring.least, slots)
+        ring.keep_stages(slots)
 
 
 def _waits_for_memory(op: ir.OpView) -> bool:

@@ -8,7 +8,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.types import is_tile
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis.flow import dependencies, has_effect
+from tilewright.pipelines.analysis.flow import dependencies, has_effect, is_tile_loop
 from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access
 from tilewright.pipelines.ir.integer import Index, index, less, truth, value_of, widened
 from tilewright.pipelines.ir.kernel import Kernel
@@ -67,7 +67,7 @@ def _feeds(kernel: Kernel) -> list[_Feed]:
         for op in filter(_starts_copies, walk(loop)):
             acquires[op.ring.owner].append(op)
         for ring, own in acquires.items():
-            if isinstance(loop.step.owner, tw.Worker) or any(block_of(op) != loop.body for op in own):
+            if is_tile_loop(loop) or any(block_of(op) != loop.body for op in own):
                 continue
             stages = [user for op in own for user in users(op.slot)]
             steps = {*own, *stages, *(user for op in stages for result in op.results for user in users(result))}

@@ -47,7 +47,7 @@ def _rotate(kernel: Kernel, loop: scf.ForOp, rings: dict[ir.Value, RingEnds]) ->
     if any(ring.stages < count for ring, count in least.items()):
         return False
     for ring, count in least.items():
-        ring.least = ring.least and max(ring.least, count)
+        ring.keep_stages(count)
     rotate(loop, [*loads, *early, *(op for op in late if op not in loads)], set(late))
     return True
 
