@@ -123,6 +123,7 @@ class Contest:
     unit: str = "TFLOP/s"
     timer: Callable[[Call, Check], Sampler] = on_gpu
     least_rounds: int = 15
+    most_rounds: int = MOST_ROUNDS
     # Peers that do less than the case asks, such as a plain copy, each with its own right result.
     ceilings: dict[str, tuple[Call, Any]] = field(default_factory=dict)
     # Peers that choose a kernel by timing many. They would choose badly on a card that other processes are using.
@@ -175,12 +176,12 @@ def measure(contest: Contest, skipped: Collection[str] = (), budget: float = 0.2
             notes.append(f"{name} failed: {summary_of(error)}")
     for name, (call, own) in contest.ceilings.items():
         samplers[name] = contest.timer(call, lambda result, own=own: _compare(result, own, 0))
-    medians = in_turn(list(samplers.values()), contest.least_rounds, budget)
+    medians = in_turn(list(samplers.values()), contest.least_rounds, budget, contest.most_rounds)
     seconds = dict(zip(samplers, medians, strict=True))
     return {"seconds": seconds, "work": contest.work, "unit": contest.unit, "group": contest.group, "notes": notes}
 
 
-def in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float) -> list[float]:
+def in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float, most_rounds: int = MOST_ROUNDS) -> list[float]:
     def rounds(count: int) -> list[list[float]]:
         pending: list[list[Callable[[], float]]] = [[] for _ in samplers]
         for turn in range(count):
@@ -191,7 +192,7 @@ def in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float) -> li
 
     start = time.perf_counter()
     rounds(1)
-    count = max(least_rounds, min(MOST_ROUNDS, int(budget / (time.perf_counter() - start))))
+    count = max(least_rounds, min(most_rounds, int(budget / (time.perf_counter() - start))))
     return [statistics.median(samples) for samples in rounds(count)]
 
 

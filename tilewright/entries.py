@@ -45,4 +45,4 @@ class Rules(TypedDict, total=False):
 
 def rules_of(entry: object) -> Rules:
     """What a launcher has declared. A kernel declares nothing."""
-    return getattr(entry, "_tilewright_rules", Rules())
+    return getattr(entry, "_tilewright_rules", None) or Rules()

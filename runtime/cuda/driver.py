@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 
 from tilewright.core.errors import LaunchError
 
-__all__ = ["call", "cu", "entry_point", "failure", "missing"]
+__all__ = ["call", "cu", "entry_point", "failure", "missing", "pointer_to"]
 
 _LEAST_VERSION = 13_000
 
@@ -28,6 +28,11 @@ def entry_point(name: str, prototype: Callable[..., Any]) -> Any:
     address, _ = call(cu.cuGetProcAddress, name.encode(), 12_000, 0)
     # It declares no parameters, since converting each argument would take as long as the call.
     return prototype(ctypes.c_int)(address)
+
+
+def pointer_to(address: int) -> object:
+    """An argument for an `entry_point`. ctypes passes it as it is, where it would wrap a `c_void_p` at each call."""
+    return ctypes.byref(ctypes.c_char.from_address(address))
 
 
 def failure(action: str, status: Any) -> LaunchError:

@@ -20,7 +20,7 @@ from tilewright.core.launch import Parameter
 from tilewright.runtime.cache.bounded import BoundedCache
 from tilewright.runtime.cuda import tensor_maps
 from tilewright.runtime.cuda.contexts import Context
-from tilewright.runtime.cuda.driver import call, cu, entry_point, failure
+from tilewright.runtime.cuda.driver import call, cu, entry_point, failure, pointer_to
 from tilewright.runtime.cuda.gpu import Gpu, launch_config
 from tilewright.runtime.cuda.memory import Memory
 from tilewright.runtime.cuda.tensor_maps import MAP_BYTES
@@ -150,8 +150,8 @@ class _Frame:
 
         self.maps: list[tensor_maps.Encoder] = []
         places = self._place_parameters(kernel, start, start + numbers_at, addresses)
-        config, function = ctypes.c_void_p(start + end - _ATTRIBUTES_AT), ctypes.c_void_p(int(kernel.function))
-        pointers = (ctypes.c_void_p * max(len(places), 1))(*places)
+        config, function = pointer_to(start + end - _ATTRIBUTES_AT), pointer_to(int(kernel.function))
+        pointers = ctypes.byref((ctypes.c_void_p * max(len(places), 1))(*places))
         # A full queue makes it wait, so other threads must be free to run.
         enqueue = entry_point("cuLaunchKernelEx", ctypes.CFUNCTYPE)
         self.launch = functools.partial(enqueue, config, function, pointers, None)

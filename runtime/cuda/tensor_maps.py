@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilewright.core.dtypes import DType
 from tilewright.core.launch import BOUND_UNIT, MapRecipe
 from tilewright.runtime.cuda.contexts import Context
-from tilewright.runtime.cuda.driver import call, cu, entry_point, failure
+from tilewright.runtime.cuda.driver import call, cu, entry_point, failure, pointer_to
 
 MAP_BYTES = 128
 SCRATCH_BYTES = 16
@@ -122,14 +122,14 @@ class Encoder:
         # The bindings' wrapper does not give it the aligned memory that it asks for.
         self.encode = functools.partial(
             entry_point("cuTensorMapEncodeTiled", ctypes.PYFUNCTYPE),
-            ctypes.c_void_p(place),
+            pointer_to(place),
             type_code(dtype),
             rank,
             ctypes.c_void_p.from_address(address_at),
-            ctypes.c_void_p(extents_at),
-            ctypes.c_void_p(extents_at + 8 * rank),
-            (ctypes.c_uint32 * rank)(*reversed(box)),
-            (ctypes.c_uint32 * rank)(*reversed(steps_of(recipe))),
+            pointer_to(extents_at),
+            pointer_to(extents_at + 8 * rank),
+            ctypes.byref((ctypes.c_uint32 * rank)(*reversed(box))),
+            ctypes.byref((ctypes.c_uint32 * rank)(*reversed(steps_of(recipe)))),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
             swizzle_code(recipe),
             ctypes.c_int.from_address(numbers_at),

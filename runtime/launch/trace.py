@@ -60,6 +60,7 @@ class Trace(Recorder):
 
         self._tensors: list[object] = []
         self._scalars_met = 0
+        self._seen_layouts: dict[Any, tuple[Symbol, Symbol]] = {}
         # By id: each stand-in with the argument that it stands for, and each new tensor with its node and library.
         self._originals: dict[int, tuple[object, object]] = {}
         self._new: dict[int, tuple[object, Node, Library]] = {}
@@ -197,6 +198,7 @@ class Trace(Recorder):
             self._path.ranges[address.node] = _ADDRESSES
             # PyTorch has no negative strides.
             is_torch = kind.library == "torch" and type(value) is not Array
+            shape, strides = self._as_earlier(shape, strides, is_torch)
             shape, strides = self._axes(shape, _EXTENTS), self._axes(strides, _EXTENTS if is_torch else _STRIDES)
             origin = _Origin(self, position)
             tensor = array = Array(address, shape, strides, kind.dtype, kind.gpu, origin, kind.library, kind.readonly)
@@ -209,9 +211,18 @@ class Trace(Recorder):
         self._tensors.append(tensor)
         return tensor
 
+    def _as_earlier(self, shape: Symbol, strides: Symbol, is_torch: bool) -> tuple[Symbol, Symbol]:
+        """Tensors that are laid out alike mostly stay so. With the same symbols, they are checked only once."""
+        earlier = self._seen_layouts.setdefault((shape.value, strides.value, is_torch), (shape, strides))
+        for own, other in zip((shape, strides), earlier, strict=True):
+            if own is not other:
+                self._path.assume(expression("{} == {}", own.node, other.node))
+        return earlier
+
     def _axes(self, numbers: Symbol, known: Range) -> tuple[Any, ...]:
         found = tuple([item(numbers, axis) for axis in range(len(numbers.value))])
-        self._path.ranges.update({number.node: known for number in found})
+        for number in found:
+            self._path.ranges.setdefault(number.node, known)
         return found
 
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from tilewright.runtime.symbolic.bounds import COMPARISONS, sign_of
 from tilewright.runtime.symbolic.expressions import (
     Inputs,
     Node,
@@ -27,7 +28,6 @@ class Range(NamedTuple):
     high: int
 
 
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 # Each is at its extremes where its operands are at theirs.
 _MONOTONIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
@@ -87,14 +87,14 @@ class Path:
 
     def _simplified(self, sign: str, left: Node, right: Node) -> Node | None:
         """Undoes what views and tile counts do to integers. A divisor is known not to be zero."""
-        if sign in ("+", "-") and right.template is None and _sign_of(left) in ("+", "-"):
+        if sign in ("+", "-") and right.template is None and sign_of(left) in ("+", "-"):
             base, offset = left.operands
             if offset.template is None:
-                total = _MONOTONIC[sign](_MONOTONIC[_sign_of(left)](0, offset.constant), right.constant)
+                total = _MONOTONIC[sign](_MONOTONIC[sign_of(left)](0, offset.constant), right.constant)
                 return self.operation("+", base, constant(total)) if total else base
-        if sign == "-" and left is constant(0) and _sign_of(right) == "-" and right.operands[0] is left:
+        if sign == "-" and left is constant(0) and sign_of(right) == "-" and right.operands[0] is left:
             return right.operands[1]
-        factors = [*map(self.canonical, left.operands)] if _sign_of(left) == "*" else [left, constant(1)]
+        factors = [*map(self.canonical, left.operands)] if sign_of(left) == "*" else [left, constant(1)]
         if sign in ("//", "%") and right in factors:
             return constant(0) if sign == "%" else factors[factors[0] is right]
         return None
@@ -103,7 +103,7 @@ class Path:
         """From here on, the path serves only calls in which the condition has this outcome."""
         if not condition.inputs & (Inputs.SIZES | Inputs.ADDRESSES):
             return
-        sign = _sign_of(condition)
+        sign = sign_of(condition)
         if sign not in _OPPOSITES or not all(map(self.range_of, condition.operands)):
             self.conditions[condition if outcome else expression("not {}", condition)] = None
             return
@@ -180,15 +180,11 @@ def _binary(sign: str, left: Node, right: Node) -> Node:
     return expression(f"{{}} {sign} {{}}", left, right)
 
 
-def _sign_of(node: Node) -> str:
-    return (node.template or "").strip("{} ")
-
-
 def _compared(sign: str, first: Range, second: Range) -> bool | None:
     """The outcome of a comparison, if it is the same for all values in the ranges."""
-    if sign in _ORDERS:
-        outcome = _ORDERS[sign](first.low, second.high)
-        return outcome if outcome == _ORDERS[sign](first.high, second.low) else None
+    if sign not in ("==", "!="):
+        outcome = COMPARISONS[sign](first.low, second.high)
+        return outcome if outcome == COMPARISONS[sign](first.high, second.low) else None
     if first.high < second.low or second.high < first.low:
         return sign == "!="
     return sign == "==" if first.low == first.high == second.low == second.high else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.runtime.symbolic.bounds import merged
 from tilewright.runtime.symbolic.expressions import Node, Scope, Untraceable, Writer
 
 # The function is written again for each new path, which takes longer the more it has.
@@ -71,12 +72,15 @@ def _lines(branch: _Branch, writer: Writer, scope: Scope, forks: int) -> Iterato
         raise Untraceable("its paths fork too often")
     indent = "    " * forks
     for first, child in reversed(branch.children.items()):
+        conditions = [first]
+        while len(child.children) == 1 and child.result is None:
+            ((condition, child),) = child.children.items()
+            conditions.append(condition)
+        first, *rest = merged(conditions)
         # What the first condition computes is there for the next sibling too. The rest may never be reached.
         tests = [writer.text(first, scope)]
         inner = dict(scope)
-        while len(child.children) == 1 and child.result is None:
-            ((condition, child),) = child.children.items()
-            tests.append(writer.text(condition, inner))
+        tests += [writer.text(condition, inner) for condition in rest]
         yield f"{indent}if {' and '.join(tests)}:"
         yield from _lines(child, writer, inner, forks + 1)
     if branch.result:

@@ -8,6 +8,7 @@ import torch
 from tilewright import kernels
 from tilewright.inductor import epilogues
 from tilewright.kernels.attention import gradients
+from tilewright.pytorch.direct_calls import call_directly
 
 _library = torch.library.Library("tilewright_inductor", "DEF")
 Tensor = Any
@@ -21,7 +22,8 @@ def _op(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]],
         _library.define(f"{name}{schema}", tags=[torch.Tag.needs_exact_strides])
         _library.impl(name, function, "CompositeExplicitAutograd")
         torch.library.register_fake(f"tilewright_inductor::{name}", fake, lib=_library)
-        return getattr(torch.ops.tilewright_inductor, name).default
+        call_directly(op := getattr(torch.ops.tilewright_inductor, name).default, function)
+        return op
 
     return register
 

@@ -172,7 +172,7 @@ def launcher(
         return _through_pytorch(replaying, function, args, kwargs)
 
     rules = Rules(name=name, shape=shape, forward=forward, backward=backward, no_backward=no_backward)
-    vars(replaying).update(_tilewright_token=new_token(replaying), _tilewright_rules=rules)
+    vars(replaying).update(_tilewright_token=new_token(replaying), _tilewright_rules=rules, _tilewright_launch=launch)
     return replaying
 
 

@@ -129,7 +129,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         versions = _versions(tensors)
         kept: Sequence[Any] = ()
         if call.forward is None:
-            result = call.entry(*args, **kwargs)
+            result = call.entry._tilewright_launch(args, kwargs)
         else:
             result, saved = call.forward(*args, **kwargs)
             kept, call.keep = trees.split(saved, torch.is_tensor)

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from tilewright.pytorch import aliasing, exporting, trees
+from tilewright.pytorch.direct_calls import call_directly
 from tilewright.pytorch.dry_run import Output, as_tensor, find_effects
 from tilewright.runtime.arrays.interop import is_tensor
 from tilewright.runtime.launch.plans import taking
@@ -99,7 +100,8 @@ def _op(name: str, outputs: int, writes: bool) -> Any:
         )
         _library.impl(full, _run, "CompositeExplicitAutograd")
         torch.library.register_fake(f"tilewright::{full}", _fake, lib=_library)
-    return getattr(getattr(torch.ops.tilewright, name), overload)
+    call_directly(op := getattr(getattr(torch.ops.tilewright, name), overload), _run)
+    return op
 
 
 def _site(key: str) -> _Site:

@@ -8,7 +8,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.runtime.symbolic import symbols
-from tilewright.runtime.symbolic.expressions import Inputs, Untraceable
+from tilewright.runtime.symbolic.bounds import COMPARISONS, merged
+from tilewright.runtime.symbolic.expressions import Inputs, Untraceable, Writer, constant, expression
 from tilewright.runtime.symbolic.path import Path, Range
 from tilewright.runtime.symbolic.tree import Tree
 
@@ -125,3 +126,14 @@ def test_pins_and_depth_are_limited():
 def test_text_never_becomes_code():
     text = "'); raise SystemExit  # {0}\n"
     assert Traced(lambda n: (text, n + 1))(1) == (text, 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_merged_bounds_admit_the_same_numbers(seed):
+    draw, number = random.Random(seed), expression("x", inputs=Inputs.SIZES)
+    for _ in range(300):
+        signs = draw.choices([*COMPARISONS], k=draw.randint(2, 4))
+        bounds = [expression(f"{{}} {sign} {{}}", number, constant(draw.randint(-2, 2))) for sign in signs]
+        given, joined = (" and ".join(Writer([]).text(each, {}) for each in tests) for tests in (bounds, merged(bounds)))
+        for x in (math.nan, *np.arange(-3, 3.5, 0.5)):
+            assert eval(given, {"x": x}) == eval(joined, {"x": x}), (given, joined)
