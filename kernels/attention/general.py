@@ -18,7 +18,8 @@ _MERGED_PARTS, _MERGED_VALUES = 16, 512
 class Tiling(NamedTuple):
     """A tile has `queries` of each of `heads`. Keys come in `key_parts` columns; if two, the first are the values.
 
-    A step's keys are loaded in so many `pieces`, each of which lies in one page.
+    A step's keys are loaded in so many `pieces`, each of which lies in one page. With `once`, no other tile
+    reads them.
     """
 
     heads: int
@@ -27,6 +28,7 @@ class Tiling(NamedTuple):
     key_parts: tuple[int, ...]
     value_dim: int
     pieces: int = 1
+    once: bool = False
 
 
 @tw.jit
@@ -65,7 +67,7 @@ def general_attention_kernel(
 
 def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tiling, position: Any, share: Any) -> None:
     (q, k, v, out, lse), (key_head, group, h, m) = tensors, position
-    HEADS, QUERIES, BN, key_parts, DV, pieces = tiling
+    HEADS, QUERIES, BN, key_parts, DV, pieces, once = tiling
     BM, first_head = HEADS * QUERIES, key_head * group + h
     rows = tw.arange(BM)[:, None]
     heads, queries = first_head, m + rows
@@ -87,7 +89,7 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
 
     def load_keys(tensor: tw.Tensor, n: Any, column: int, width: int) -> Any:
         shape = BN // pieces, width
-        loaded = [own.load(tensor, key_head, (n + piece * shape[0], column), shape) for piece in range(pieces)]
+        loaded = [own.load(tensor, key_head, (n + piece * shape[0], column), shape, once) for piece in range(pieces)]
         return (tw.concatenate(loaded, 0) if pieces > 1 else loaded[0]).to(q.dtype)
 
     columns = [(sum(key_parts[:at]), width) for at, width in enumerate(key_parts)]

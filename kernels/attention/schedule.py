@@ -95,7 +95,8 @@ def general_tiling(
     queries = rows
     if q.ndim == 4 and q.shape[2] <= _FEW_QUERIES and q.shape[1] > key_heads:
         queries = 1 if q.shape[2] == 1 else 4 if q.shape[2] <= 4 else _FEW_QUERIES
-    return Tiling(rows // queries, queries, keys, key_parts, value_dim)
+    once = q.ndim == 4 and q.shape[2] <= min(queries, _FEW_QUERIES) and q.shape[1] <= key_heads * (rows // queries)
+    return Tiling(rows // queries, queries, keys, key_parts, value_dim, once=bool(once))
 
 
 def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.Device) -> int:

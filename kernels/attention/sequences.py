@@ -28,10 +28,10 @@ class Sequence(NamedTuple):
         whole = tensor[self.number, head]
         return whole if self.layout.stop is None else whole[self.first_key : self.first_key + self.keys]
 
-    def load(self, tensor: tw.Tensor, head: tw.Tile, offsets: tuple[Any, int], shape: tuple[int, int]) -> Any:
+    def load(self, tensor: tw.Tensor, head: tw.Tile, offsets: Any, shape: tuple[int, int], once: Any = False) -> Any:
         if isinstance(self.layout, Paged):
-            return self.layout.load(self, tensor, head, offsets, shape)
-        return self.keys_of(tensor, head).load(offsets, shape)
+            return self.layout.load(self, tensor, head, offsets, shape, once)
+        return self.keys_of(tensor, head).load(offsets, shape, once=once)
 
 
 def _clamped(position: tw.Tile, least: Any, most: tw.Tile) -> tw.Tile:
@@ -86,12 +86,13 @@ class Paged(NamedTuple):
         most = tw.minimum(self.table.shape[1].to(tw.int64) * self.page_size, 2**30).to(tw.int32)
         return Sequence(self, number, 0, q.shape[2], 0, _clamped(self.lengths[number], 0, most))
 
-    def load(self, own: Sequence, pages: tw.Tensor, head: tw.Tile, offsets: Any, shape: tuple[int, int]) -> Any:
+    def load(self, own: Sequence, pages: tw.Tensor, head: tw.Tile, offsets: Any, shape: Any, once: Any) -> Any:
         """A page that does not exist reads as zero, and so do the slots past the sequence's end."""
         (n, column), table = offsets, self.table[own.number]
         if pages.ndim == 4:
             slot = tw.maximum(n % self.page_size, 0)
-            return pages[table[n // self.page_size], : max(slot + own.keys - n, 0), head].load((slot, column), shape)
+            page = pages[table[n // self.page_size], : max(slot + own.keys - n, 0), head]
+            return page.load((slot, column), shape, once=once)
         positions = n + tw.arange(shape[0])
         numbers = tw.clip(table.gather(positions // self.page_size).to(tw.int64), -1, pages.shape[0] // self.page_size)
         rows = numbers.to(pages.shape[0].dtype) * self.page_size + positions % self.page_size

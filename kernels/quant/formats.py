@@ -86,8 +86,8 @@ def load_quantized(
     """
     kind, (row, column), (rows, columns) = format_named(format), offsets, shape
     if kind.has_superblocks:
-        exact: tw.Tile = superblocks.load(values, scales, format, offsets, shape, once)
-        return exact.to(dtype)
+        tile: tw.Tile = superblocks.load(values, scales, format, offsets, shape, dtype, once)
+        return tile
     block = kind.block or columns
     if columns % block and (kind.whole_blocks or block % columns):
         raise ValueError(f"a tile of {format} weights must be a multiple of {block} columns wide, not {columns}")

@@ -16,37 +16,55 @@ SUPERBLOCK = 256
 SIDE_ENTRIES = {"q4_k": 4, "q5_k": 12, "q6_k": 41}
 _RUN, _ROWS = 32, 16
 _HEADER_WORDS, _Q6_HEADER_HALVES = 4, 9
-_WORDS = SUPERBLOCK // 8
+_WORDS, _RUNS = SUPERBLOCK // 8, SUPERBLOCK // _RUN
+_HEADROOM = 2.0**28
 # Where the parts of a stored q6_k block begin, after the low bits.
 _Q6_HIGH_BITS, _Q6_SCALES, _Q6_FACTOR = 128, 192, 208
 
 
-def load(values: tw.Tensor, scales: tw.Tensor, format: str, offsets: Any, shape: tuple[int, int], once: bool) -> Any:
-    """A tile in f32."""
+def load(values: tw.Tensor, scales: tw.Tensor, format: str, offsets: Any, shape: Any, dtype: tw.DType, once: Any) -> Any:
     (row, column), (rows, columns) = offsets, shape
     if columns % _RUN or (SUPERBLOCK % columns and columns % SUPERBLOCK):
         raise ValueError(f"a tile of {format} weights must be 32, 64, 128 or a multiple of 256 wide, not {columns}")
     if columns > SUPERBLOCK:
         starts = [column + SUPERBLOCK * part for part in tw.static_range(columns // SUPERBLOCK)]
-        return tw.concatenate([load(values, scales, format, (row, at), (rows, SUPERBLOCK), once) for at in starts], 1)
+        parts = [load(values, scales, format, (row, at), (rows, SUPERBLOCK), dtype, once) for at in starts]
+        return tw.concatenate(parts, 1)
     runs, first_run = columns // _RUN, column % SUPERBLOCK // _RUN
 
     def side(entry: Any, count: int = 1) -> Any:
         at = column // SUPERBLOCK * SIDE_ENTRIES[format] + entry
         return scales.load((row, at), (rows, count), once=once).to(tw.uint32)[:, :, None]
 
-    words = values.load((row, column // 8), (rows, columns // 8), once=once)
-    codes = unpack_nibbles(words.reshape(rows, runs, 4)).to(tw.uint32)
+    words = values.load((row, column // 8), (rows, columns // 8), once=once).reshape(rows, runs, 4)
+    codes = unpack_nibbles(words).to(tw.uint32)
     if format == "q6_k":
         tops = _fields(side(_Q6_HEADER_HALVES + 4 * first_run, 4 * runs), 2, 8).reshape(codes.shape)
         levels = (small_as_float(codes | tops << 4) - 32).reshape(rows, runs, 2, 16)
         own = _fields(side(1 + first_run, runs), 8, 2).to(tw.uint8).view(tw.int8)
-        return ((_half(side(0)) * small_as_float(own))[..., None] * levels).reshape(shape)
+        return ((_half(side(0)) * small_as_float(own))[..., None] * levels).to(dtype).reshape(shape)
     if format == "q5_k":
         codes |= _fields(side(_HEADER_WORDS + first_run, runs), 1, _RUN) << 4
-    factors, run = side(0), (first_run + tw.arange(runs)).to(tw.uint32)[:, None]
+    factors, run = side(0), ((first_run if runs < _RUNS else 0) + tw.arange(runs)).to(tw.uint32)[:, None]
     scale, minimum = _scale_and_minimum(side(1), side(2), side(3), run)
-    return (_half(factors) * scale * small_as_float(codes) - _half(factors >> 16) * minimum).reshape(shape)
+    if format == "q4_k" and dtype == tw.bfloat16:
+        return _q4_k_in_bf16(words, factors, scale, minimum).reshape(shape)
+    weights = _half(factors) * scale * small_as_float(codes) - _half(factors >> 16) * minimum
+    return weights.to(dtype).reshape(shape)
+
+
+def _q4_k_in_bf16(words: tw.Tile, factors: tw.Tile, scale: tw.Tile, minimum: tw.Tile) -> Any:
+    """The same bits in fewer instructions. A masked word is a subnormal f32, so a code needs no conversion.
+
+    The scales make up for only part of that, or they would overflow. The rest follows in bf16, which has the range.
+    """
+    quarter, half = tw.arange(4, dtype=tw.uint32)[:, None, None], tw.arange(2, dtype=tw.uint32)
+    whole, start, place = words[:, :, None, :, None], 8 * (quarter // 2) + 16 * half, 16 + 4 * (quarter % 2)
+    moved = whole >> tw.maximum(start, 16) - 16 << 16 - tw.minimum(start, 16)
+    unit = tw.where(quarter % 2 == 0, 2.0**133 / _HEADROOM, 2.0**129 / _HEADROOM)
+    step = _half(factors)[..., None, None] * unit * scale[..., None, None]
+    offset = (_half(factors >> 16) / _HEADROOM * minimum)[..., None, None]
+    return tw.fma((moved & 15 << place).view(tw.float32), step, -offset).to(tw.bfloat16) * _HEADROOM
 
 
 def _half(bits: tw.Tile) -> Any:
@@ -55,9 +73,9 @@ def _half(bits: tw.Tile) -> Any:
 
 def _scale_and_minimum(scales: Any, minimums: Any, low_bits: Any, run: Any) -> list[Any]:
     """The first four runs have the low six bits of a byte. The others have its top two, over a nibble of `low_bits`."""
-    shift = run % 4 * 8
-    pairs = (scales >> shift, low_bits >> shift), (minimums >> shift, low_bits >> shift + 4)
-    return [small_as_float(tw.where(run < 4, byte & 63, byte >> 2 & 48 | low & 15)) for byte, low in pairs]
+    pairs = (scales, low_bits), (minimums, low_bits >> 4)
+    words = [tw.where(run < 4, own & 0x3F3F3F3F, own >> 2 & 0x30303030 | low & 0x0F0F0F0F) for own, low in pairs]
+    return [(word >> run % 4 * 8).to(tw.uint8).to(tw.float32) for word in words]
 
 
 def _shifts(bits: int, count: int, axis: int) -> Any:

@@ -4,6 +4,7 @@ import enum
 from collections import Counter
 
 from tilewright.core.errors import CompileError
+from tilewright.core.targets import WARPGROUP_WARPS, Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent
 from tilewright.pipelines.analysis.buffers import rings_of
@@ -32,6 +33,14 @@ class Frugality(enum.IntEnum):
     @staticmethod
     def of(kernel: Kernel) -> "Frugality":
         return Frugality(min(kernel.decision("frugality", 0), Frugality.NO_PIPELINE))
+
+
+def trades_registers(kernel: Kernel) -> bool:
+    """Whether helpers will give registers to the compute warps. The block then takes all of an SM's."""
+    # Registers change hands only between whole warpgroups.
+    has_several_warpgroups = kernel.warps % WARPGROUP_WARPS == 0 and kernel.warps > WARPGROUP_WARPS
+    is_alone = (kernel.options.occupancy or 1) == 1
+    return has_several_warpgroups and is_alone and kernel.target.has(Feature.REGISTER_REALLOCATION)
 
 
 def useful_stages(kernel: Kernel) -> dict[tw.NewRing, int]:

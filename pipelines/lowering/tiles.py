@@ -114,9 +114,18 @@ def _either(condition: Condition, chosen: list[ir.Value], otherwise: list[ir.Val
     return [arith.select(truth(condition), a, b) for a, b in zip(chosen, otherwise, strict=True)]
 
 
+def _is_symmetric(combiner: ir.Block) -> bool:
+    """Whether each of its ops is such a function of one member from either side."""
+    (*body, _), arguments = combiner, list(combiner.arguments)
+    pairs = [set(arguments[at :: len(arguments) // 2]) for at in range(len(arguments) // 2)]
+    return len(body) == len(pairs) and all(
+        _SYMMETRIC.fullmatch(op.operation.name) and set(op.operands) == pair
+        for op, pair in zip(body, pairs, strict=True)
+    )
+
+
 def _across_lanes(lowering: Lowering, op: tw.Reduce, own: _Partial) -> _Partial:
-    *body, _ = lowering.kernel.combiner(op.combine).entry_block
-    is_symmetric = len(body) == 1 and _SYMMETRIC.fullmatch(body[0].operation.name)
+    is_symmetric = _is_symmetric(lowering.kernel.combiner(op.combine).entry_block)
     bits = [digit.axis for digit in layout_of(op.sources[0]).lanes for _ in range(digit.size.bit_length() - 1)]
     for distance in (1 << bit for bit, axis in enumerate(bits) if axis == op.axis):
         values, real = own

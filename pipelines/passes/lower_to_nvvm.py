@@ -25,6 +25,7 @@ from tilewright.pipelines.lowering import (  # noqa: F401  (importing a lowering
     elements,
     parts,
     positions,
+    quotients,
     regrouping,
     rings,
     tiles,

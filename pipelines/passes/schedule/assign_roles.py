@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from mlir import ir
 from mlir.dialects import scf
 
-from tilewright.core.targets import WARPGROUP_WARPS, Feature
+from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.attributes import INTS
 from tilewright.dialect.declare import Agent, Stage, present
 from tilewright.dialect.interfaces import Asynchronous, Completion
 from tilewright.dialect.locations import renamed
 from tilewright.dialect.types import shared_type, token_type
+from tilewright.pipelines.analysis.budget import trades_registers
 from tilewright.pipelines.analysis.buffers import RingEnds, declarations, is_handed_over_by_mmas, is_mma_work, rings_of
 from tilewright.pipelines.analysis.flow import dependencies, has_effect
 from tilewright.pipelines.analysis.phases import phases_of
@@ -61,9 +62,7 @@ def _split_into_roles(kernel: Kernel, rings: dict[ir.Value, RingEnds]) -> None:
         prune(block, kept)
     for op in reversed(statements):
         op.erase()
-    # Registers change hands only between whole warpgroups.
-    has_several_warpgroups = kernel.warps % WARPGROUP_WARPS == 0 and kernel.warps > WARPGROUP_WARPS
-    if has_several_warpgroups and kernel.target.has(Feature.REGISTER_REALLOCATION):
+    if trades_registers(kernel):
         kernel.decide("block_warps", kernel.warps + WARPGROUP_WARPS)
 
 

@@ -6,7 +6,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import name_of, renamed
 from tilewright.dialect.types import token_type
-from tilewright.pipelines.analysis.budget import Frugality
+from tilewright.pipelines.analysis.budget import Frugality, trades_registers
 from tilewright.pipelines.analysis.flow import is_loop, serial_loops
 from tilewright.pipelines.analysis.load_groups import EarlyLoad, LoadGroup, find_early_loads, group_loads
 from tilewright.pipelines.analysis.views import view_of
@@ -16,8 +16,8 @@ from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import after, ancestors, before, load_whole, users
 from tilewright.pipelines.passes.registry import kernel_pass
 
-# Without tensor cores, several blocks share an SM, and each needs about this much in flight.
-_STREAMING_BYTES = 48 * 1024
+# Without tensor cores, a block needs about this much in flight, or the second if it has an SM to itself.
+_STREAMING_BYTES, _LONE_STREAMING_BYTES = 48 * 1024, 128 * 1024
 # On Blackwell the epilogue's loads have a ring of their own, which is worth it only for whole tiles.
 _EPILOGUE_BYTES = range(4 * 1024, 16 * 1024 + 1)
 
@@ -100,7 +100,8 @@ def _new_ring(kernel: Kernel, groups: list[LoadGroup]) -> ir.Value:
         stages = MOST_CHOSEN_STAGES if any(group.repeats for group in groups) else min(2 * len(groups), 4)
     else:
         slot_bytes = max(group.size for group in groups)
-        stages = min(max(_STREAMING_BYTES // slot_bytes, 2), 4)
+        wanted, most = (_LONE_STREAMING_BYTES, MOST_CHOSEN_STAGES) if trades_registers(kernel) else (_STREAMING_BYTES, 4)
+        stages = min(max(wanted // slot_bytes, 2), most)
     return tw.NewRing(stages, token_type("ring"), least=1).ring
 
 
