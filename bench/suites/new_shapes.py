@@ -1,7 +1,7 @@
 """Host time for one call in bf16, when each call has a number of tokens that the process has not seen before.
 
 There are 512 to 2047 tokens, and the kernels are already compiled. PyTorch's attention is its flash back end, since
-cuDNN builds a plan for each shape. Calls are timed ten in a row, and also singly, each after a wait for the GPU and a
+cuDNN builds a plan for each shape. Calls are timed forty in a row, and also singly, each after a wait for the GPU and a
 call of the peer's, which leave the processor's caches cold.
 """
 
@@ -27,7 +27,7 @@ WIDTH, HEADS, HEAD = 3072, 12, 128
 # Calls that are not timed, in which the few kernels that serve these sizes are compiled.
 COMPILING_CALLS = 64
 # For each number of calls in a row, how often they are timed.
-ROUNDS = {10: 36, 1: 100}
+ROUNDS = {40: 9, 1: 100}
 
 
 @functools.cache

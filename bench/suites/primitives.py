@@ -64,11 +64,11 @@ def embedding(rows: int = 32000) -> Contest:
         return dy.new_zeros(rows, WIDTH).index_add(0, tokens, dy)
 
     def ours() -> Any:
-        embedding_gradient.embedding_gradient(dy, tokens, grad)
+        embedding_gradient.embedding_gradient(dy, tokens, grad, last)
         return grad
 
     dy, tokens = randn(TOKENS, WIDTH, dtype=torch.float32), torch.randint(rows, (TOKENS,), device="cuda")
-    grad = dy.new_empty(rows, WIDTH)
+    grad, last = dy.new_empty(rows, WIDTH), torch.empty(rows, dtype=torch.int32, device="cuda")
     return Contest(ours, _compiled(peer, dy, tokens), lambda: peer(dy, tokens), 2**-16)
 
 

@@ -39,7 +39,8 @@ class Llama:
         steps.embed[1](tensors["token_embd"], self.tokens, self.given, self.length, self.best, hidden)
         for layer, (keys, values) in enumerate(self.caches):
             own = {name.split(".")[2]: each for name, each in tensors.items() if name.startswith(f"blk.{layer}.")}
-            weights, written = (own["attn_q"], own["attn_k"], own["attn_v"]), (self.q[0, :, 0], keys[0], values[0])
+            weights = own["attn_q"], own["attn_k"], own["attn_v"]
+            written = self.q[0, :, 0], keys[0], values[0], self.q.shape[3]
             steps.attend_inputs(hidden, own["attn_norm"], eps, weights, self.frequencies, self.length, *written)
             kernels.attention(self.q, keys, values, key_range=(self.start, self.length), out=self.attended)
             steps.add_product(self.attended.view(-1), own["attn_output"], hidden)

@@ -13,7 +13,11 @@ from tilewright.kernels import load_quantized
 
 # A tile is a few rows of weights, so that even a small matrix gives every SM some.
 ROWS, DEPTH = 8, 512
-QUANTIZED_ROWS = 16
+# Unpacking leaves no time to multiply, so quantized weights go to the tensor cores, whose tiles are taller.
+QUANTIZED_ROWS, QUANTIZED_DEPTH, QUANTIZED_PARTS = 64, 256, 4
+
+# Short rings leave room on an SM for several blocks, and for those of the next kernel.
+streaming = tw.jit(dependent=True, prefetch=True, warps=4, stages=4)
 
 
 class Weights(NamedTuple):
@@ -27,31 +31,38 @@ class Weights(NamedTuple):
     def of(q):
         return Weights(q.values, q.scales, functools.partial(load_quantized, format=q.format))
 
-    def load(self, row, column, rows):
+    def load(self, corner, shape, dtype=tw.float32):
         if self.unpack is None:
-            return self.values.load((row, column), (rows, DEPTH), once=True).to(tw.float32)
-        return self.unpack(self.values, self.scales, offsets=(row, column), shape=(rows, DEPTH), once=True)
+            return self.values.load(corner, shape, once=True).to(dtype)
+        return self.unpack(self.values, self.scales, offsets=corner, shape=shape, dtype=dtype, once=True)
 
 
 def height(weights):
-    """Scales are dense along the rows, and TMA fetches 16 bytes at least."""
     return ROWS if weights.unpack is None else QUANTIZED_ROWS
 
 
-def project(matrices, row, rows, x, norm=None, eps=0.0):
-    """Some rows of `matrix @ x` for each matrix. With `norm`, `x` goes through an RMSNorm first.
+def project(matrices, row, rows, x, norm=None, eps=0.0, span=None):
+    """Some rows of `matrix @ x` for each matrix, over a `span` of columns. With `norm`, an RMSNorm comes first.
 
     The norm's factor is the same for every term, so it is applied to the sums, and `x` is read only once.
     """
-    sums, squares = [tw.zeros((rows, DEPTH)) for _ in matrices], tw.zeros(DEPTH)
-    for k in range(0, x.shape[0], DEPTH):
-        part = x.load(k, DEPTH).to(tw.float32)
+    uses_dot = rows == QUANTIZED_ROWS
+    tile = rows, QUANTIZED_DEPTH if uses_dot else DEPTH
+    sums, squares = [tw.zeros((rows, 8) if uses_dot else tile) for _ in matrices], tw.zeros(tile[1])
+    for k in range(*span or (0, x.shape[0]), tile[1]):
+        part = x.load(k, tile[1]).to(tw.float32)
         if norm is not None:
             squares += part * part
-            part *= norm.load(k, DEPTH).to(tw.float32)
-        sums = [total + matrix.load(row, k, rows) * part for total, matrix in zip(sums, matrices, strict=True)]
+            part *= norm.load(k, tile[1]).to(tw.float32)
+        pairs = zip(sums, matrices, strict=True)
+        if uses_dot:
+            # A dot has eight columns at least. They are all the same.
+            columns = tw.broadcast_to(part.to(tw.float16), (8, tile[1])).T
+            sums = [tw.dot(matrix.load((row, k), tile, tw.float16), columns, total) for total, matrix in pairs]
+        else:
+            sums = [total + matrix.load((row, k), tile) * part for total, matrix in pairs]
     factor = 1.0 if norm is None else tw.rsqrt(tw.sum(squares) / x.shape[0] + eps)
-    return [tw.sum(total, 1) * factor for total in sums]
+    return [(tw.max if uses_dot else tw.sum)(total, 1) * factor for total in sums]
 
 
 def rotated(pairs, angles):
@@ -61,10 +72,10 @@ def rotated(pairs, angles):
     return tw.stack([first * cos - second * sin, second * cos + first * sin], 1).reshape(-1)
 
 
-@tw.jit(dependent=True, prefetch=True, warps=4)
-def attend_inputs(hidden, norm, eps, weights, frequencies, length, q, keys, values):
+@streaming
+def attend_inputs(hidden, norm, eps, weights, frequencies, length, q, keys, values, dim: tw.constexpr):
     """Writes the queries, and the newest entry of the caches. `q` is (heads, dim), and a cache (heads, length, dim)."""
-    rows, dim, position = max(map(height, weights)), q.shape[1], length[0] - 1
+    rows, position = max(map(height, weights)), length[0] - 1
     for head, at in tw.tiles((q.shape[0] + 2 * keys.shape[0], dim), (1, rows)):
         angles = position * frequencies.load(at // 2, rows // 2)
         key_head = head - q.shape[0]
@@ -80,15 +91,16 @@ def attend_inputs(hidden, norm, eps, weights, frequencies, length, q, keys, valu
             )
 
 
-@tw.jit(dependent=True, prefetch=True, warps=4)
+@streaming
 def add_product(x, weights, hidden):
-    rows = height(weights)
-    for (row,) in tw.tiles(hidden.shape, (rows,)):
-        (change,) = project([weights], row, rows, x)
-        hidden.store(row, hidden.load(row, rows) + change)
+    """Tall tiles would be too few for the SMs, so several share a row, and add to it in any order."""
+    rows, parts = height(weights), 1 if weights.unpack is None else QUANTIZED_PARTS
+    share = tw.cdiv(x.shape[0], parts * DEPTH) * DEPTH
+    for row, k in tw.tiles((hidden.shape[0], parts), (rows, 1)):
+        hidden.atomic_add(row, *project([weights], row, rows, x, span=(k * share, min(k * share + share, x.shape[0]))))
 
 
-@tw.jit(dependent=True, prefetch=True, warps=4)
+@streaming
 def gated(hidden, norm, eps, gate, up, out):
     rows = max(height(gate), height(up))
     for (row,) in tw.tiles(out.shape, (rows,)):
@@ -96,7 +108,7 @@ def gated(hidden, norm, eps, gate, up, out):
         out.store(row, tw.silu(opening) * amount)
 
 
-@tw.jit(dependent=True, prefetch=True, warps=4)
+@streaming
 def sample(hidden, norm, eps, weights, temperature, seed, length, logits, best):
     """The largest of the logits plus Gumbel noise is a sample of their softmax, and needs no sum over them all.
 
@@ -119,5 +131,5 @@ def embed(embeddings, tokens, given, length, best, hidden):
     position = length[0]
     token = tw.where(position < given[0], tokens[position], best[0].to(tw.int32))
     for k in range(0, hidden.shape[0], DEPTH):
-        hidden.store(k, embeddings.load(token, k, 1)[0])
+        hidden.store(k, embeddings.load((token, k), (1, DEPTH))[0])
     tokens[position], length[0], best[0] = token, position + 1, -(2**63)

@@ -42,7 +42,7 @@ class _Learned:
             self.gradient.atomic("add", index, share)
 
 
-@tw.jit
+@tw.jit(dependent=True)
 def preparing_kernel(forward: Any, saved: Saved, sums: tw.Tensor | None, rules: Rules, dims: tw.constexpr) -> None:
     """`forward` is the result, its log-sum-exp and that one's gradient. Tensors are (batch, heads, queries, ...)."""
     (out, lse, lse_grad), (D, DV) = forward, dims
@@ -55,7 +55,7 @@ def preparing_kernel(forward: Any, saved: Saved, sums: tw.Tensor | None, rules: 
             sums[b, h].store((m, 0), tw.zeros((_ROWS, D)))
 
 
-@tw.jit
+@tw.jit(dependent=True)
 def finishing_kernel(sums: tw.Tensor, gradient: tw.Tensor, factor: tw.Tile, D: tw.constexpr) -> None:
     """Adds `sums` of (batch, heads, shares, length, dim) over their shares."""
     for b, h, m in tw.tiles(gradient.shape[:3], (1, 1, _ROWS)):
@@ -85,7 +85,7 @@ def _changes(rules: Rules, products: tw.Tile, scores: tw.Tile, change: tw.Tile) 
     return change if rules.score is None else tw.where(change == 0, 0, change * tw.derivative(scores, products))
 
 
-@tw.jit
+@tw.jit(dependent=True)
 def key_gradients_kernel(saved: Saved, results: Any, layout: Any, rules: Rules, tile: tw.constexpr) -> None:
     """`results` are the sums for `dq` to add to, and `dk` and `dv` for the keys that may be seen. Any may be None.
 

@@ -178,6 +178,7 @@ def _launch(operands: Any, result: Any, layout: Any, rules: Rules, return_lse: b
         splits = 1 if is_packed else schedule.splits(q, tiling, key_heads, most_keys, device)
         shapes = (splits, *target.shape), (splits, *target.shape[:-1])
         parts = tuple(tw.empty(shape, tw.float32, like=result) for shape in shapes) if splits > 1 else None
+        tiling = tiling._replace(merged_parts=4) if 1 < splits <= 4 else tiling
         general_attention_kernel(q, k, v, target, lse, parts, layout, rules, tiling)
     return (result, totals) if return_lse else result
 

@@ -11,15 +11,15 @@ import tilewright as tw
 from tilewright.kernels.attention.scores import LOWEST, Place, Rules, averaged, weigh
 from tilewright.kernels.attention.sequences import Packed, Sequence
 
-# A merge takes so many parts at a time, each of about so many values.
-_MERGED_PARTS, _MERGED_VALUES = 16, 512
+# A merge is all waiting, so its tiles are small, and spread over many SMs.
+_MERGED_VALUES = 2048
 
 
 class Tiling(NamedTuple):
     """A tile has `queries` of each of `heads`. Keys come in `key_parts` columns; if two, the first are the values.
 
     A step's keys are loaded in so many `pieces`, each of which lies in one page. With `once`, no other tile
-    reads them.
+    reads them. A merge takes so many `merged_parts` at a time.
     """
 
     heads: int
@@ -29,6 +29,7 @@ class Tiling(NamedTuple):
     value_dim: int
     pieces: int = 1
     once: bool = False
+    merged_parts: int = 16
 
 
 @tw.jit
@@ -57,9 +58,10 @@ def general_attention_kernel(
         share = None if parts is None else (split, splits)
         _attend(layout.sequence(b, q, k), (q, k, v, *results), rules, tiling, (key_head, group, h, m), share)
     if parts is not None:
-        heads = max(_MERGED_VALUES // tw.next_power_of_2(tiling.value_dim), 1)
+        heads = max(_MERGED_VALUES // tw.next_power_of_2(tiling.value_dim) // tiling.merged_parts, 1)
         for b, h, i in tw.tiles(out.shape[:3], (1, heads, 1)):
-            merged, total = _merged(parts[0][:, b, :, i], parts[1][:, b, :, i], h, (heads, tiling.value_dim))
+            shape = tiling.merged_parts, heads, tiling.value_dim
+            merged, total = _merged(parts[0][:, b, :, i], parts[1][:, b, :, i], h, shape)
             out[b, :, i].store((h, 0), merged)
             if lse is not None:
                 lse[b, :, i].store(h, total)
@@ -67,7 +69,7 @@ def general_attention_kernel(
 
 def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tiling, position: Any, share: Any) -> None:
     (q, k, v, out, lse), (key_head, group, h, m) = tensors, position
-    HEADS, QUERIES, BN, key_parts, DV, pieces, once = tiling
+    HEADS, QUERIES, BN, key_parts, DV, pieces, once, _ = tiling
     BM, first_head = HEADS * QUERIES, key_head * group + h
     rows = tw.arange(BM)[:, None]
     heads, queries = first_head, m + rows
@@ -118,12 +120,12 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
         store_rows(lse, rules.log_sum_exp(top, total)[:, 0])
 
 
-def _merged(results: tw.Tensor, totals: tw.Tensor, head: tw.Tile, shape: tuple[int, int]) -> tuple[tw.Tile, tw.Tile]:
+def _merged(results: tw.Tensor, totals: tw.Tensor, head: tw.Tile, shape: tuple[int, ...]) -> tuple[tw.Tile, tw.Tile]:
     """The results and log-sum-exps of one query in several heads, from those of each split."""
-    top, total, acc = tw.full(shape[0], LOWEST, tw.float32), tw.zeros(shape[0]), tw.zeros(shape)
-    for first in range(0, totals.shape[0], _MERGED_PARTS):
-        own = totals.load((first, head), (_MERGED_PARTS, shape[0]), fill=-math.inf)
-        parts = results.load((first, head, 0), (_MERGED_PARTS, *shape))
+    top, total, acc = tw.full(shape[1], LOWEST, tw.float32), tw.zeros(shape[1]), tw.zeros(shape[1:])
+    for first in range(0, totals.shape[0], shape[0]):
+        own = totals.load((first, head), shape[:2], fill=-math.inf)
+        parts = results.load((first, head, 0), shape)
         new_top = tw.maximum(top, tw.max(own, 0))
         weights, decay = tw.exp(own - new_top), tw.exp(top - new_top)
         acc = acc * decay[:, None] + tw.sum(weights[:, :, None] * parts, 0)

@@ -1,5 +1,6 @@
 """Chooses attention's tile."""
 
+import functools
 import math
 from typing import Any
 
@@ -21,6 +22,8 @@ _TILES: dict[str, dict[int, Any]] = {
 }
 # Beginning and ending a tile take as long as this many steps.
 _TILE_STEPS = 1.5
+# Lengths are rounded up to this, so that near ones share a choice.
+_LENGTH_STEP = 64
 # This many 16-bit elements fill the widest swizzle. A longer head may end in half as many.
 _HEAD_STEP = 64
 # Up to this many queries, the heads of a group share a tile.
@@ -31,6 +34,8 @@ _LEAST_SPLIT = 512
 WIDEST_PAIR = 128
 # It slows by this share if each query head leaves its own sums.
 _SHARE_COST = 0.2
+# Uneven tiles soon fall out of step. L2 then holds their queries only if each has few heads.
+_MOST_UNEVEN_HEADS = 2
 
 
 def _padded(tensor: tw.Array) -> int:
@@ -48,10 +53,12 @@ def choose_tile(q: tw.Array, k: tw.Array, v: tw.Array, causal: bool, device: tw.
 def _quickest_tile(q: tw.Array, keys: int, head: int, causal: bool, device: tw.Device) -> tuple[int, int]:
     assert device.mma is not None
     choices = next(choices for largest, choices in _TILES[device.mma.name].items() if head <= largest)
-    return _fastest(choices, q.shape[0] * q.shape[1], q.shape[2], keys, causal, device.sms)
+    lengths = (tw.cdiv(length, _LENGTH_STEP) * _LENGTH_STEP for length in (q.shape[2], keys))
+    return _fastest(choices, q.shape[0] * q.shape[1], *lengths, causal, device.sms)
 
 
 @tw.opaque
+@functools.lru_cache(4096)
 def _fastest(choices: Any, heads: int, queries: int, keys: int, causal: bool, sms: int) -> tuple[int, int]:
     best = math.inf, 0, 0
     for rows, columns, step_cost in choices:
@@ -91,7 +98,7 @@ def general_tiling(
         rows, keys = (64, 64) if max(dim, value_dim) <= WIDEST_PAIR else (32, 16) if dim > LARGEST_HEAD else (64, 32)
     else:
         rows = 64 if q.shape[-2] <= 64 or dim > LARGEST_HEAD else 128
-        keys = 64 if max(dim, value_dim) > WIDEST_PAIR or k.dtype != q.dtype else 128
+        keys = 64 if max(dim, value_dim) > WIDEST_PAIR or k.dtype != q.dtype or q.shape[-2] <= _FEW_QUERIES else 128
     queries = rows
     if q.ndim == 4 and q.shape[2] <= _FEW_QUERIES and q.shape[1] > key_heads:
         queries = 1 if q.shape[2] == 1 else 4 if q.shape[2] <= 4 else _FEW_QUERIES
@@ -141,4 +148,5 @@ def head_shares(key_tiles: int, group: int, is_uneven: bool, sms: int) -> int:
         waves = max(key_tiles * shares / sms, 2) if is_uneven else -(-key_tiles * shares // sms)
         return waves / shares * (1 + _SHARE_COST * (shares - 1) / group)
 
-    return min((shares for shares in range(1, group + 1) if group % shares == 0), key=time)
+    least = -(-group // _MOST_UNEVEN_HEADS) if is_uneven else 1
+    return min((shares for shares in range(least, group + 1) if group % shares == 0), key=time)

@@ -79,7 +79,7 @@ class Rules(NamedTuple):
             # A packed sequence numbers its own keys, and a dense one counts those before its range.
             first = at.sequence.first_key if hasattr(at.sequence.layout, "stop") else 0
             changed = self.score(scores, at.sequence.number, at.head, at.query, first + at.key, *self.extra)
-            scores = tw.zeros(products.shape, tw.float32) + changed
+            scores = changed + tw.full(products.shape, -0.0, tw.float32)
         if mask is None:
             return scores
         return tw.where(mask, scores, -math.inf) if mask.dtype == tw.bool_ else scores + mask.to(tw.float32)

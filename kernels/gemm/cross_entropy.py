@@ -90,9 +90,11 @@ def change_kernel(kept: Any, lse: tw.Tensor, labels: tw.Tensor, ignored: tw.Tile
 
 
 @tw.jit
-def mean_kernel(total: tw.Tensor, grad: tw.Tensor, count: tw.Tensor, BLOCK: tw.constexpr = 4096) -> None:
-    for (i,) in tw.tiles(total.shape, (BLOCK,)):
-        total.store(i, _scaled(total.load(i, BLOCK).to(tw.float32), grad[0].to(tw.float32), count[0]))
+def mean_kernel(total: tw.Tensor, grad: tw.Tensor, count: tw.Tensor | None, BLOCK: tw.constexpr = 4096) -> None:
+    """Without a `count`, the mean has been taken, and most often nothing is left to do."""
+    upstream, rows = grad[0].to(tw.float32), 1.0 if count is None else count[0]
+    for (i,) in tw.tiles((0 if upstream == 1 and rows == 1 else total.shape[0],), (BLOCK,)):
+        total.store(i, _scaled(total.load(i, BLOCK).to(tw.float32), upstream, rows))
 
 
 def _checked(x: Any, w: Any, labels: Any, ignore_index: int) -> tuple[tw.Array, tw.Array, tw.Array]:
@@ -107,13 +109,19 @@ def _checked(x: Any, w: Any, labels: Any, ignore_index: int) -> tuple[tw.Array, 
     return as_rows(inputs), weights, as_rows(targets[..., None])[:, 0]
 
 
-def _added(total: tw.Tile, so_far: tw.Tile) -> tw.Tile:
-    return total + so_far
+def _added(total: tw.Tile, so_far: tw.Tile | None, count: tw.Tile | None) -> tw.Tile:
+    total = total if so_far is None else total + so_far
+    return total if count is None else total * (1 / tw.maximum(count, 1))
+
+
+def _takes_mean_early(w: Any) -> bool:
+    """That saves a pass over the weights' gradient. In f16 it would lose what a loss scale is there to keep."""
+    return tw.as_dtype(w.dtype) != tw.float16
 
 
 @tw.launcher(dynamic=True, shape=lambda x, *_: [(), (math.prod(x.shape[:-1]),), ()], name="linear_cross_entropy")
 def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any = None) -> tuple[Any, Any, Any]:
-    """The loss, each row's log-sum-exp, and how many rows count. `sums` get the gradients of the rows' total loss."""
+    """The loss, each row's log-sum-exp, and how many rows count. `sums` get the gradients, but for a factor."""
     rows, weights, flat = _checked(x, w, labels, ignore_index)
     (count_of_rows, _), classes = rows.shape, weights.shape[0]
     tile = (32, 64, 32) if rows.dtype == tw.float32 else (128, 256, 64)
@@ -124,6 +132,7 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
     totals = tw.as_array(loss)[None], tw.as_array(count)[None], classes, ignore_index
     if sums is None:
         logits_kernel(rows, weights, flat, parts, None, tile)
+        mean_loss_kernel(parts, flat, lse, *totals)
     else:
         dx, dw = (None if each is None else tw.as_array(each) for each in sums)
         held = tw.as_array(tw.empty((slab, tw.cdiv(classes, 64) * 64), rows.dtype, like=x))
@@ -132,13 +141,15 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
             own = slice(number * slab, (number + 1) * slab)
             change, own_lse = held[: rows[own].shape[0], :classes], tw.as_array(lse)[own]
             logits_kernel(rows[own], weights, flat[own], parts[..., own], (change, tops), tile)
-            mean_loss_kernel(parts[..., own], flat[own], own_lse, *totals)
+            is_last = (number + 1) * slab >= count_of_rows
+            merged = slice(None) if is_last else own
+            mean_loss_kernel(parts[..., merged], flat[merged], tw.as_array(lse)[merged], *totals)
             change_kernel((change, tops), own_lse, flat[own], ignore_index, tile[1])
             if dx is not None:
                 matmul(change, weights, out=as_rows(dx)[own])
             if dw is not None:
-                matmul(change.T, rows[own], *[dw][:number], epilogue=_added if number else None, out=dw)
-    mean_loss_kernel(parts, flat, lse, *totals)
+                extras = dw if number else None, count if is_last and _takes_mean_early(weights) else None
+                matmul(change.T, rows[own], *extras, epilogue=_added, out=dw)
     return loss, lse, count
 
 
@@ -167,8 +178,9 @@ def _backward(grad: Any, x: Any, w: Any, labels: Any, ignore_index: int = -100, 
     (lse, count, ready), rows = saved, x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     if ready:
         sums = dict(zip("xw", ready.pop(), strict=True))
-        for total in (each for each in sums.values() if each is not None):
-            mean_kernel(total.view(-1), grad[None], count[None])
+        for name, total in sums.items():
+            if total is not None:
+                mean_kernel(total.view(-1), grad[None], None if name == "w" and _takes_mean_early(w) else count[None])
         return sums
     dx, dw = torch.zeros_like(rows, dtype=torch.float32), torch.empty_like(w) if w.requires_grad else None
     columns = torch.arange(w.shape[0], device=w.device)

@@ -16,6 +16,7 @@ from tilewright.kernels.gemm.schedule import Plan, Product, Schedule
 
 # An operand that meets so many rows or columns of the other takes little time to transpose first.
 _LEAST_REUSE = 256
+_WIDENED = Operand(across=True, is_widened=True)
 
 
 def launch(
@@ -37,11 +38,12 @@ def launch(
     if plan is None:
         a, b = _rearranged(a, b, sizes, product) if a.ndim == b[0].ndim == 2 else (a, b)
         product = _with_layouts(product, a, b[0])
+        product = product._replace(a=_WIDENED) if a.shape[-2] > m else product
     schedule, parts, _ = plan or matmul_schedule.plan(*sizes, product)
 
     batched = [operand.broadcast_to((*batch, *operand.shape[-2:])) for operand in (a, *b)] if batch else [a, *b]
     (left, *rights), axes = zip(*(epilogues.without_repeats(each, keep_last=2) for each in batched), strict=True)
-    once = matmul_schedule.read_once(schedule, m, n, a.shape[-1] * a.dtype.itemsize, device.sms)
+    once = matmul_schedule.read_once(schedule, m, n, a.shape[-1] * a.dtype.itemsize)
     operands, batch_axes = (left, tuple(rights)), tuple(each[:-2] for each in axes)
     arguments = *operands, narrowed, tuple(outs), once, epilogue, batch_axes, extra_axes
     if tune:
@@ -92,7 +94,7 @@ def _rearranged(a: tw.Array, b: list[tw.Array], sizes: Any, product: Product) ->
         transposes = transposes[0] and n >= _LEAST_REUSE, transposes[1] and m >= _LEAST_REUSE
     else:
         product = _with_layouts(product, a, b[0])
-        return _in_whole_lines(a) if product.a.splits_sectors and _widening_pays(m, n, k, product) else a, b
+        return _in_whole_lines(a) if product.a.across and product.a.straddles and _widening_pays(m, n, k, product) else a, b
     a = _copied(a) if transposes[0] else a
     return a, [(_copied(each.T).T if b_across else _copied(each)) if transposes[1] else each for each in b]
 
@@ -100,7 +102,7 @@ def _rearranged(a: tw.Array, b: list[tw.Array], sizes: Any, product: Product) ->
 @tw.opaque
 def _widening_pays(m: int, n: int, k: int, product: Product) -> bool:
     as_it_is = matmul_schedule.plan(1, m, n, k, product)
-    widened = matmul_schedule.plan(1, m, n, k, product._replace(a=Operand(across=True)))
+    widened = matmul_schedule.plan(1, m, n, k, product._replace(a=_WIDENED))
     return widened.microseconds + model.copy_time(2 * m * k, product.device) < as_it_is.microseconds
 
 

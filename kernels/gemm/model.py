@@ -101,11 +101,15 @@ def costs_on(device: tw.Device) -> Costs:
 
 
 class Operand(NamedTuple):
-    """How a factor lies in memory: dense `across` K or along it, in rows that may begin within lines or sectors."""
+    """How a factor lies in memory: dense `across` K or along it, in rows that may begin within lines or sectors.
+
+    One that `is_widened` has been copied into whole lines, so no tile hangs over its edge.
+    """
 
     across: Any = False
     straddles: Any = False
     splits_sectors: Any = False
+    is_widened: Any = False
 
     @staticmethod
     def of(across: bool, pitch_bytes: int) -> "Operand":
@@ -257,7 +261,7 @@ def _lines(operand: Operand, extent: Any, whole: Any, itemsize: int, costs: Cost
     rows = panels * (np.where(is_short, costs.short_row, 1) + costs.straddle * straddles * share_of_line)
     # Where there are few tiles, all wait for the one that hangs over the edge.
     overhangs = (whole % np.where(is_short, extent, panel) > 0) / np.sqrt(_ceil(whole, extent))
-    return np.where(operand.across, panel * (rows + costs.overhang * overhangs), along)
+    return np.where(operand.across, panel * (rows + costs.overhang * overhangs * (1 - operand.is_widened)), along)
 
 
 def _split_rows(operand: Operand, extent: Any, whole: Any, itemsize: int) -> Any:

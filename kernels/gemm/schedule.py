@@ -25,7 +25,6 @@ _MOST_ACCUMULATED = 256 * 192
 _PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
 # For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
-_LEAST_STREAMED_ROW = 4096
 _LEAST_BUSY_SHARE = 0.95
 # With promotion a thread holds its accumulator twice, which two warpgroups can do for this many columns.
 _WIDEST_PROMOTED = 208
@@ -153,14 +152,11 @@ def coarse(size: int) -> int:
     return -(-size // step) * step
 
 
-def read_once(schedule: Schedule, m: int, n: int, k_bytes: int, sms: int) -> tuple[bool, bool]:
-    """For `a` and for `b`, whether all tiles that read a part of it run together, so that L2 need not keep it."""
-    down, across = tw.cdiv(m, schedule.rows), tw.cdiv(n, schedule.columns)
-    # With `and` and `or`, the launcher would be traced again for each outcome.
-    a_once = (down * across <= sms) & (k_bytes >= _LEAST_STREAMED_ROW)
-    b_once = (down <= 16) & ((down > 1) | (n * k_bytes <= _STREAMED_BYTES))
-    # Beside a larger operand that stays in L2, `a` would be evicted before every tile had read it.
-    return a_once & (b_once | (m > n)), b_once
+def read_once(schedule: Schedule, m: int, n: int, k_bytes: int) -> tuple[bool, bool]:
+    """For `a` and for `b`, whether each part of it has one tile to read it, so that L2 need not keep it."""
+    # With `and`, the launcher would be traced again for each outcome.
+    a_once = (n <= schedule.columns) & (m * k_bytes <= _STREAMED_BYTES)
+    return a_once, (m <= schedule.rows) & (n * k_bytes <= _STREAMED_BYTES)
 
 
 def even_grid(schedule: Schedule, batches: int, m: int, n: int, device: tw.Device) -> int | None:

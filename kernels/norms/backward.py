@@ -4,10 +4,8 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 
-# Each tile ends in a reduction that stops the block, so a tile is as large as the registers allow.
-_TILE_ELEMENTS, _WARPS = 8192, 8
 # A longer row is taken twice, in chunks: for its moments, and for its gradient.
-_CHUNK_ELEMENTS = 2048
+_TILE_ELEMENTS, _WARPS = 4096, 8
 # Up to this width, the sums for the parameters stay in registers.
 _WIDEST_SUMS = 16384
 
@@ -152,9 +150,9 @@ def rows_backward(kind: str, x: Any, grad: Any, weight: Any, number: float, grou
 
 
 def _tiling(width: int, dtype: tw.DType, element_bytes: int, device: tw.Device) -> Tiling:
-    words = dtype.itemsize // 4
-    if width * words <= _TILE_ELEMENTS:
-        return Tiling(_TILE_ELEMENTS // (width * words), width, 1)
-    if width * words > _WIDEST_SUMS:
-        return Tiling(1, 2 * _CHUNK_ELEMENTS, None)
-    return Tiling(1, _CHUNK_ELEMENTS, width // _CHUNK_ELEMENTS, 2 * width * element_bytes <= device.shared_bytes)
+    if width <= _TILE_ELEMENTS:
+        return Tiling(_TILE_ELEMENTS // width, width, 1)
+    if width * dtype.itemsize > _WIDEST_SUMS * tw.float32.itemsize:
+        return Tiling(1, _TILE_ELEMENTS, None)
+    # As much again is left for the loads that run ahead.
+    return Tiling(1, _TILE_ELEMENTS, width // _TILE_ELEMENTS, kept=2 * width * element_bytes <= device.shared_bytes)

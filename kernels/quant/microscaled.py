@@ -6,7 +6,7 @@
 from typing import Any
 
 import tilewright as tw
-from tilewright.kernels.quant.nibbles import nibble_pairs, pack_nibbles
+from tilewright.kernels.quant.nibbles import e2m1_pairs, pack_e2m1
 
 TENSOR_SCALE_BYTES = 4
 _LARGEST_E2M1, _LARGEST_E4M3, _LEAST_NORMAL_E4M3 = 6.0, 448.0, 2.0**-6
@@ -17,9 +17,10 @@ _PEAK_TILE = 16, 256
 
 def mxfp4_weights(words: tw.Tile, scale: tw.Tile) -> tw.Tile:
     """In bf16, which holds them all. As in GGUF, twice the value meets half the scale, and no scale is NaN."""
-    doubled = (nibble_pairs(words) * 0x1040 & 0x81C081C0).view(tw.bfloat16) * 2.0**127
+    doubled = e2m1_pairs(words).view(tw.bfloat16) * 2.0**127
     exponent = scale.view(tw.uint8).to(tw.int32)
-    return doubled * tw.where(exponent < 2, 0x20 << exponent, (exponent - 1) << 7).to(tw.uint16).view(tw.bfloat16)
+    # The second term serves the two scales whose halves are subnormal.
+    return doubled * tw.maximum(exponent * 128 - 128, exponent * 32 + 32).to(tw.uint16).view(tw.bfloat16)
 
 
 def tensor_scale(scales: tw.Tensor, row: Any, rows: int) -> tw.Tile:
@@ -49,7 +50,7 @@ def quantized(format: str, blocks: tw.Tile, whole: Any) -> tuple[tw.Tile, tw.Til
         return levels.to(tw.float8_e4m3fn), scales
     # GGUF takes a tie towards zero, and has one zero.
     codes = sum((tw.abs(levels) > halfway).to(tw.int32) for halfway in _HALFWAYS)
-    return pack_nibbles(tw.where((levels < 0) & (codes > 0), codes + 8, codes)), scales
+    return pack_e2m1(tw.where((levels < 0) & (codes > 0), codes + 8, codes)), scales
 
 
 @tw.jit

@@ -1,18 +1,19 @@
-"""Lets loops and branches carry a wgmma's accumulator as the struct that its assembly returns.
+"""Puts what loops and branches carry into the forms that LLVM handles well.
 
-As a vector it would be put together and taken apart at each step, and that is much of LLVM's time for a GEMM.
+A wgmma's accumulator travels as the struct that its assembly returns. As a vector it would be put together and taken
+apart at each step, and that is much of LLVM's time for a GEMM.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 
 from mlir import ir
-from mlir.dialects import llvm, scf
+from mlir.dialects import arith, llvm, scf
 
 from tilewright.dialect.declare import present
 from tilewright.dialect.types import int_type
 from tilewright.pipelines.analysis.flow import inflows
-from tilewright.pipelines.ir.rewrite import after_definition, before, constant_of, emit, replace, users
+from tilewright.pipelines.ir.rewrite import after, after_definition, before, constant_of, emit, replace, users
 from tilewright.pipelines.lowering.registers import assembly_op, elements, from_words, joined, members, pinned, to_words
 
 _CAST = "builtin.unrealized_conversion_cast"
@@ -58,6 +59,18 @@ def carry_as_words(ops: Sequence[ir.OpView]) -> None:
                     narrow = joined(from_words(elements(value), kind.element_type))
                 for reader, at in readers:
                     reader.operands[at] = narrow
+
+
+def add_before_branches(ops: Sequence[ir.OpView]) -> None:
+    """LLVM would put off an addition to a carried sum until the end of the iteration, and keep its terms until then."""
+    for loop in (op for op in ops if isinstance(op, scf.ForOp)):
+        *statements, end = loop.body
+        last_branch = max((at for at, op in enumerate(statements) if op.regions), default=0)
+        for op in statements[:last_branch]:
+            is_sum = isinstance(op, arith.AddFOp) and op.lhs in list(loop.inner_iter_args) and users(op.result) == [end]
+            if is_sum and isinstance(op.result.type, ir.VectorType) and op.result.type.element_type.width >= 32:
+                with after(op):
+                    end.operation.replace_uses_of_with(op.result, joined(pinned(elements(op.result))))
 
 
 def _struct_in(op: ir.OpView | ir.Block) -> ir.Value | None:

@@ -29,7 +29,7 @@ from tilewright.pipelines.hardware.units import unit_of
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, equal, index, value_of
 from tilewright.pipelines.ir.kernel import Kernel, Role
 from tilewright.pipelines.ir.rewrite import at_start, block_arguments, emit, keep_rolled
-from tilewright.pipelines.lowering.carried import carry_as_structs, carry_as_words
+from tilewright.pipelines.lowering.carried import add_before_branches, carry_as_structs, carry_as_words
 from tilewright.pipelines.plugins import OUTSIDE_LOWERINGS, blamed_on
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -139,9 +139,14 @@ class Lowering:
         # The roles in which TMA reaches a tensor that the kernel writes.
         copies = [op for op in kernel.walk(tw.TmaCopy) if not self.tensors.is_constant(op)]
         self.roles_with_copies = {kernel.role_around(op) for op in copies}
-        # The roles that use the workspace's counters for the grid, and the bits of each such counter.
-        counting = [*kernel.walk((tw.GridArrive, tw.GridWait)), *(op for op in kernel.walk(tw.NextTile) if op.counter)]
-        self.counting_roles = {kernel.role_around(op) for op in counting}
+        # Each role's last use of the workspace's counters for the grid, and the bits of each such counter.
+        counting = kernel.walk((tw.GridArrive, tw.GridWait, tw.NextTile))
+        counting = [op for op in counting if not isinstance(op, tw.NextTile) or op.counter]
+        self.last_counting = {kernel.role_around(op): op for op in counting}
+        # Those that are waits outside any loop or branch. Each gets whether its role was the last to be done.
+        self.final_waits: dict[ir.OpView, ir.Value | None] = {
+            op: None for role, op in self.last_counting.items() if isinstance(op, tw.GridWait) and op in [*role.block]
+        }
         self.counters = dict(
             (present(op.counter), op.number.type.width) if isinstance(op, tw.NextTile) else (0, 32) for op in counting
         )
@@ -206,6 +211,7 @@ class Lowering:
                 if kind not in retyped:
                     retyped[kind] = lowered_type(kind)
                 value.set_type(retyped[kind])
+        add_before_branches(upstream)
         carry_as_words(upstream)
         carry_as_structs(upstream)
 

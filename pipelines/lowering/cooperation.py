@@ -45,6 +45,9 @@ def _grid_wait(lowering: Lowering, op: tw.GridWait) -> None:
         with ir.InsertionPoint(loop.after.blocks.append()):
             scf.YieldOp([])
         show_to_copy_units(lowering, True)
+    if op in lowering.final_waits:
+        # The answer is needed only at the role's end, and by then it has come.
+        lowering.final_waits[op] = _count_out(lowering)
 
 
 @lowers(tw.NextTile)
@@ -78,15 +81,19 @@ def _cancel(lowering: Lowering, op: tw.NextTile) -> ir.Value:
     return as_result(number.get(), op.number)
 
 
-def leave_workspace(lowering: Lowering) -> None:
-    """Ends a role that uses the grid's counters. The last such role of all programs sets them back to zero."""
-    roles, counters = lowering.counting_roles, lowering.counters
-    if lowering.role not in roles:
-        return
-    others, is_issuer = special_register("nctaid.x") * len(roles) - 1, truth(lowering.is_issuer)
+def _count_out(lowering: Lowering) -> ir.Value:
+    """Says that this role is done with the grid's counters. True in one thread of the last such role of all programs."""
+    others, is_issuer = special_register("nctaid.x") * len(lowering.last_counting) - 1, truth(lowering.is_issuer)
     text = f"@$2 atom.relaxed.gpu.global.inc.u32 $0, [$1+{COUNTER_BYTES * GRID_COUNTERS}], $3;"
     (earlier,) = assembly(text, [int_type()], [lowering.workspace, is_issuer, value_of(others)], tied=[value_of(0)])
-    is_last = truth(all_of(is_issuer, equal(Int(earlier), others)))
-    for counter, bits in counters.items():
+    return truth(all_of(is_issuer, equal(Int(earlier), others)))
+
+
+def leave_workspace(lowering: Lowering) -> None:
+    """Ends a role that uses the grid's counters. The last such role of all programs sets them back to zero."""
+    if lowering.role not in lowering.last_counting:
+        return
+    is_last = lowering.final_waits.get(lowering.last_counting[lowering.role]) or _count_out(lowering)
+    for counter, bits in lowering.counters.items():
         text = f"@$1 st.relaxed.gpu.global.u{bits} [$0+{COUNTER_BYTES * counter}], 0;"
         assembly(text, inputs=[lowering.workspace, is_last])

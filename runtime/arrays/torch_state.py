@@ -34,6 +34,12 @@ def is_autocasting() -> bool:
     return torch is not None and torch._C._is_any_autocast_enabled()
 
 
+def needs_gradient(arguments: Sequence[object]) -> bool:
+    """A quick look, which sees tensors but not those inside other arguments."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch._C._any_requires_grad(*arguments) and torch.is_grad_enabled()
+
+
 def forward_mode() -> Any:
     """Its `_current_level` is negative unless tensors may have tangents."""
     torch = sys.modules.get("torch")

@@ -1,5 +1,7 @@
 """`torch.compile(backend="tilewright")`. Whole models skip Inductor's C++ compiler, which would take minutes."""
 
+import re
+
 import pytest
 
 import tilewright as tw
@@ -144,3 +146,36 @@ def test_a_training_step_under_autocast_has_the_same_gradients(interpreted, caps
         assert (ours - theirs).abs().max() <= 2**-6 * theirs.abs().max()
     report = capsys.readouterr().err
     assert all(f"took {what}" in report for what in ("a cross entropy", "attention backward", "two products"))
+
+
+def positions():
+    return torch.arange(6)[:, None], torch.arange(6)
+
+
+def changed_later():
+    mask = torch.ones(6, 6, dtype=torch.bool)
+    mask[:, 2].fill_(False)
+    return mask
+
+
+MASKS = {
+    "all true": (lambda: (positions()[0] >= 0).expand(2, 1, 6, 6), "nothing"),
+    "causal": (lambda: torch.ge(*positions()), "the future"),
+    "causal, to add": (lambda: torch.where(torch.ge(*positions()), 0.0, -torch.inf), "the future"),
+    "causal, with a slope": (lambda: torch.where(torch.ge(*positions()), positions()[1] / 2, -torch.inf), None),
+    "a window": (lambda: torch.sub(*positions()).abs() < 2, None),
+    "changed later": (changed_later, None),
+    "random": (lambda: torch.rand(6, 6) < 2, None),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_constant_mask_is_dropped_if_it_hides_nothing_or_the_future(interpreted, capsys, name):
+    (mask, hidden), q = MASKS[name], torch.randn(2, 2, 6, 16)
+
+    def attend(q):
+        return F.scaled_dot_product_attention(q, q, q, mask())
+
+    with tw.simulate(), torch.inference_mode():
+        torch.testing.assert_close(compiled(attend)(q), attend(q))
+    assert re.findall("took a mask .* that hides (.*)", capsys.readouterr().err) == [hidden] * bool(hidden)

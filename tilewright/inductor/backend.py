@@ -15,6 +15,7 @@ import tilewright.pytorch  # noqa: F401  (it refuses a PyTorch that is too old)
 from tilewright.inductor.attention import replace_attention
 from tilewright.inductor.graphs import Verdicts
 from tilewright.inductor.losses import replace_losses
+from tilewright.inductor.masks import drop_masks
 from tilewright.inductor.norms import replace_norms
 from tilewright.inductor.products import replace_grouped_products, replace_products
 from tilewright.runtime.devices import simulation
@@ -31,6 +32,7 @@ def backend(
     ours = Replacements(reports, earlier=patches.get(_HOOK, getattr(config, _HOOK)))
     replace_losses(graph.graph, verdicts := Verdicts(ours.is_simulated))
     replace_norms(graph.graph, verdicts)
+    drop_masks(graph.graph, verdicts)
     graph.recompile()
     ours.report(verdicts)
     return compile_fx.compile_fx(graph, inputs, config_patches=patches | {_HOOK: ours})

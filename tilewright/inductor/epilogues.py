@@ -6,6 +6,7 @@ each step's result. A step is a name and operands, each of which is a list with 
 
 import functools
 import json
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from torch.fx import Node
 
 import tilewright as tw
+from tilewright.core.normal_tail import LOG2_TAIL, TAIL_END
 from tilewright.inductor.graphs import example, is_tensor
 
 _FLOATS = torch.float16, torch.bfloat16, torch.float32
@@ -39,6 +41,14 @@ def _quotient(x: Any, y: Any) -> Any:
     return tw.divide(x, y, approximate=True)
 
 
+def _offset_erf(x: Any) -> Any:
+    """Within 2^-22, in half the instructions of an `erf` whose relative error is small."""
+    distance, log2_tail = tw.minimum(tw.abs(x) * math.sqrt(2), TAIL_END), LOG2_TAIL[0]
+    for coefficient in LOG2_TAIL[1:]:
+        log2_tail = distance * log2_tail + coefficient
+    return tw.copysign(1 - 2 * tw.exp2(log2_tail), x)
+
+
 _OPERATORS = {
     name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")
 }
@@ -46,7 +56,7 @@ _MATHS = "abs cos erf exp exp2 expm1 log log1p maximum minimum relu rsqrt sigmoi
 _STEPS: dict[str, Callable[..., Any]] = _OPERATORS | {
     **{name: getattr(tw, name) for name in _MATHS.split()},
     **{"clamp_min": tw.maximum, "clamp_max": tw.minimum, "pow": _power, "div": _quotient, "reciprocal": _reciprocal},
-    **{"convert_element_type": _float, "reshape": _same, "view": _same},
+    **{"convert_element_type": _float, "reshape": _same, "view": _same, "offset_erf": _offset_erf},
 }
 _WITH_ONE_OPERAND = "convert_element_type", "reshape", "view"
 
@@ -54,6 +64,12 @@ _WITH_ONE_OPERAND = "convert_element_type", "reshape", "view"
 def name_of(node: Node) -> str | None:
     is_op = node.op == "call_function" and getattr(node.target, "namespace", None) in ("aten", "prims")
     return node.target.overloadpacket.__name__ if is_op else None
+
+
+def step_of(node: Node) -> str | None:
+    """An `erf` that is only added to one, as in a GELU, needs only a small absolute error."""
+    is_offset = all(name_of(user) == "add" and user.args[1] == 1 and not user.kwargs for user in node.users)
+    return "offset_erf" if name_of(node) == "erf" and is_offset else name_of(node)
 
 
 def is_reshape(node: Node) -> bool:

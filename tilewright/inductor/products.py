@@ -19,7 +19,7 @@ _BYTES, _TENSOR_OPERATIONS, _PLAIN_OPERATIONS, _LAUNCH = 3e6, 7e8, 5e7, 2.0
 _RISK, _PLAIN_RISK = 0.03, 0.2
 # The tensor cores stand still during an epilogue. Its instructions in a microsecond, and those of the long steps.
 _INSTRUCTIONS = 1.7e7
-_LONG_STEPS = {"erf": 24, "tanh": 16, "sigmoid": 6, "exp": 4} | dict.fromkeys(
+_LONG_STEPS = {"erf": 24, "offset_erf": 10, "tanh": 16, "sigmoid": 6, "exp": 4} | dict.fromkeys(
     ("cos", "sin", "log", "log1p", "expm1"), 24
 )
 _MOST_STEPS, _MOST_WHOLE_EXTRAS, _MOST_RESULTS = 48, 2, 3
@@ -118,7 +118,7 @@ def _why_slower(fusion: _Fusion) -> str | None:
     is_plain = a.dtype == torch.float32 and not _uses_tf32(fusion.products[0])
     rate = _PLAIN_OPERATIONS if is_plain else _TENSOR_OPERATIONS * 2 / a.itemsize
     risk = max(2 * m * n * k / rate, (m + n) * k * a.itemsize / _BYTES) * (_PLAIN_RISK if is_plain else _RISK)
-    steps = sum(_LONG_STEPS.get(str(epilogues.name_of(each)), 1) for each in fusion.members if _computes(each))
+    steps = sum(_LONG_STEPS.get(str(epilogues.step_of(each)), 1) for each in fusion.members if _computes(each))
     gain = (fusion.saved_bytes / _BYTES - steps / _INSTRUCTIONS) * m * hint(b.shape[1]) + _LAUNCH
     return None if gain > risk else f"fusing would save only about {max(gain, 0):.0f} µs"
 
@@ -253,9 +253,9 @@ def _replace(graph: Graph, fusion: _Fusion) -> None:
     products, members, helpers, extras, _ = fusion
     values = _results([*products, *members])
     sums = [(each, "before its bias") if each.target is aten.addmm.default else each for each in products]
-    steps = [(node, epilogues.name_of(node), epilogues.operands_of(node)) for node in helpers]
+    steps = [(node, epilogues.step_of(node), epilogues.operands_of(node)) for node in helpers]
     steps += [(each, "add", (own, each.args[0])) for each, own in zip(products, sums, strict=True) if own is not each]
-    steps += [(node, epilogues.name_of(node), epilogues.operands_of(node)) for node in members]
+    steps += [(node, epilogues.step_of(node), epilogues.operands_of(node)) for node in members]
     text = epilogues.as_text([*sums, *extras], steps, list(values))
     dtypes = " ".join(str(example(value).dtype).removeprefix("torch.") for value in values)
     with graph.inserting_before(max([*products, *extras], key=list(graph.nodes).index).next):

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 from tilewright.core.errors import CompileError
 from tilewright.entries import Entry, Rule, Rules, new_token
 from tilewright.jit.tracebacks import hide_our_frames
-from tilewright.runtime.arrays.torch_state import is_autocasting, under_dynamo
+from tilewright.runtime.arrays.torch_state import is_autocasting, needs_gradient, under_dynamo
 from tilewright.runtime.launch.call import Call
 from tilewright.runtime.launch.dispatch import dispatch
 from tilewright.runtime.launch.grid import Grid, as_grid
@@ -159,6 +159,8 @@ def launcher(
             from tilewright.pytorch.autocast import call_converted
 
             return call_converted(launch, args, kwargs, autocast_places)
+        if backward and needs_gradient(args):
+            return _through_pytorch(replaying, function, args, kwargs)
         return launch(args, kwargs)
 
     def launch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

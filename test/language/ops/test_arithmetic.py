@@ -77,6 +77,27 @@ def test_float_operators(device):
     np.testing.assert_array_equal(larger, np.maximum(a, b))
 
 
+@tw.jit
+def divide_rows(x, divisors, by_row, by_constant):
+    for (m,) in tw.tiles(divisors.shape, (32,)):
+        tile = x.load((m, 0), (32, 64))
+        by_row.store((m, 0), tile / divisors.load(m, 32)[:, None])
+        by_constant.store((m, 0), tile / 30.0)
+
+
+def test_a_shared_divisor_gives_correctly_rounded_quotients(device):
+    random = np.random.default_rng(0)
+    x, divisors = random.standard_normal((96, 64), np.float32), random.uniform(1, 2, 96).astype(np.float32)
+    x[32:] = np.ldexp(x[32:], random.integers(-150, 126, (64, 1)))
+    divisors[48:] = np.ldexp(divisors[48:], random.integers(-30, 30, 48))
+    x[:8, :8], divisors[8:16] = [0.0, -0.0] * 4, [-3, 0, -0.0, np.inf, np.nan, 1e-40, 3e38, 2 - 2**-23]
+    x[1, 9], x[2, 9], x[3, 9], x[4, 9], x[8, :2] = np.inf, np.nan, 3e38, 1e-44, (0.0, -0.0)
+    divide_rows(x, divisors, by_row := np.empty_like(x), by_constant := np.empty_like(x))
+    assert_same(by_row, x / divisors[:, None])
+    assert_same(by_constant, x / np.float32(30))
+    assert "fma.rn.f32" in device.launches[0].ptx
+
+
 def test_mul_rn_is_not_fused(device):
     a = np.array([1 + 2.0**-12], np.float32)
     functions = [lambda a: tw.mul_rn(a, a) - 1, lambda a: tw.fma(a, a, -1)]
