@@ -181,7 +181,9 @@ def measure(contest: Contest, skipped: Collection[str] = (), budget: float = 0.2
     return {"seconds": seconds, "work": contest.work, "unit": contest.unit, "group": contest.group, "notes": notes}
 
 
-def in_turn(samplers: Sequence[Sampler], least_rounds: int, budget: float, most_rounds: int = MOST_ROUNDS) -> list[float]:
+def in_turn(
+    samplers: Sequence[Sampler], least_rounds: int, budget: float, most_rounds: int = MOST_ROUNDS
+) -> list[float]:
     def rounds(count: int) -> list[list[float]]:
         pending: list[list[Callable[[], float]]] = [[] for _ in samplers]
         for turn in range(count):

@@ -22,7 +22,9 @@ _HEADROOM = 2.0**28
 _Q6_HIGH_BITS, _Q6_SCALES, _Q6_FACTOR = 128, 192, 208
 
 
-def load(values: tw.Tensor, scales: tw.Tensor, format: str, offsets: Any, shape: Any, dtype: tw.DType, once: Any) -> Any:
+def load(
+    values: tw.Tensor, scales: tw.Tensor, format: str, offsets: Any, shape: Any, dtype: tw.DType, once: Any
+) -> Any:
     (row, column), (rows, columns) = offsets, shape
     if columns % _RUN or (SUPERBLOCK % columns and columns % SUPERBLOCK):
         raise ValueError(f"a tile of {format} weights must be 32, 64, 128 or a multiple of 256 wide, not {columns}")

@@ -57,7 +57,9 @@ def _sources(tile: ir.Value) -> Sequence[Hashable]:
     if isinstance(op, tw.Splat | arith.ConstantOp):
         return [0] * count
     if isinstance(op, tw.Rearrangement) and (moves := register_moves(op)) is not None:
-        given = [*itertools.chain(*([(at, each) for each in _sources(source)] for at, source in enumerate(op.operands)))]
+        given = [
+            *itertools.chain(*([(at, each) for each in _sources(source)] for at, source in enumerate(op.operands)))
+        ]
         return [given[register] for register in moves]
     return range(count)
 

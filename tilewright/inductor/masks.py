@@ -26,7 +26,9 @@ def drop_masks(graph: Graph, verdicts: Verdicts) -> None:
             continue
         if mask not in meanings:
             meanings[mask] = _meaning(_value_of(mask))
-        if meanings[mask] and verdicts.takes(f"a mask of {described(mask)} that hides {meanings[mask]}", mask, None, None):
+        if meanings[mask] and verdicts.takes(
+            f"a mask of {described(mask)} that hides {meanings[mask]}", mask, None, None
+        ):
             node.args, node.kwargs = (), given | {"attn_mask": None, "is_causal": meanings[mask] == "the future"}
 
 

@@ -100,7 +100,9 @@ def _new_ring(kernel: Kernel, groups: list[LoadGroup]) -> ir.Value:
         stages = MOST_CHOSEN_STAGES if any(group.repeats for group in groups) else min(2 * len(groups), 4)
     else:
         slot_bytes = max(group.size for group in groups)
-        wanted, most = (_LONE_STREAMING_BYTES, MOST_CHOSEN_STAGES) if trades_registers(kernel) else (_STREAMING_BYTES, 4)
+        wanted, most = (
+            (_LONE_STREAMING_BYTES, MOST_CHOSEN_STAGES) if trades_registers(kernel) else (_STREAMING_BYTES, 4)
+        )
         stages = min(max(wanted // slot_bytes, 2), most)
     return tw.NewRing(stages, token_type("ring"), least=1).ring
 

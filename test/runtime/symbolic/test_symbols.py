@@ -134,6 +134,8 @@ def test_merged_bounds_admit_the_same_numbers(seed):
     for _ in range(300):
         signs = draw.choices([*COMPARISONS], k=draw.randint(2, 4))
         bounds = [expression(f"{{}} {sign} {{}}", number, constant(draw.randint(-2, 2))) for sign in signs]
-        given, joined = (" and ".join(Writer([]).text(each, {}) for each in tests) for tests in (bounds, merged(bounds)))
+        given, joined = (
+            " and ".join(Writer([]).text(each, {}) for each in tests) for tests in (bounds, merged(bounds))
+        )
         for x in (math.nan, *np.arange(-3, 3.5, 0.5)):
             assert eval(given, {"x": x}) == eval(joined, {"x": x}), (given, joined)
