@@ -155,7 +155,7 @@ def paged_attention(
     """
     queries, keys, values = checks.operands((_DENSE, _PAGES), True, q=q, k_pages=k_pages, v_pages=v_pages)
     pages = checks.integers(table, "table", (queries.shape[0], None))
-    layout = Paged(pages, checks.integers(lengths, "lengths", queries.shape[:1]), max(keys.shape[1], 1))
+    layout = Paged(pages, checks.integers(lengths, "lengths", queries.shape[:1]))
     rules = checks.rules(queries.shape[3], causal, scale, window, score, extra, dropout, seed)
     result, _ = checks.output(out, (*queries.shape[:3], values.shape[3]), q, k_pages=keys, v_pages=values)
     return _launch(
@@ -185,12 +185,13 @@ def _launch(operands: Any, result: Any, layout: Any, rules: Rules, return_lse: b
 
 def _fitted_to_pages(tiling: Any, k: tw.Array, v: tw.Array) -> tuple[Any, ...]:
     """A step's keys come in pieces that each lie in one page. If those would be too small, its rows are gathered."""
-    size, keys = k.shape[1], 1 << tiling.keys.bit_length() - 1
+    size, keys = int(k.shape[1]), 1 << tiling.keys.bit_length() - 1
+    tiling = tiling._replace(keys=keys, page_size=max(size, 1))
     for pieces in (count for count in (1, 2, 4, 8) if keys // count >= _LEAST_PIECE):
         if size % (keys // pieces) == 0:
-            return tiling._replace(keys=keys, pieces=pieces), k, v
+            return tiling._replace(pieces=pieces), k, v
     try:
-        return tiling._replace(keys=keys), *(each.reshape(each.shape[0] * size, *each.shape[2:]) for each in (k, v))
+        return tiling, *(each.reshape(each.shape[0] * size, *each.shape[2:]) for each in (k, v))
     except ValueError:
         message = f"pages of {size} keys must follow one another in memory, or hold a multiple of {_LEAST_PIECE}"
         raise ValueError(message) from None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.kernels.attention.scores import LOWEST, Place, Rules, averaged, weigh
-from tilewright.kernels.attention.sequences import Packed, Sequence
+from tilewright.kernels.attention.sequences import Packed, Paged, Sequence
 
 # A merge is all waiting, so its tiles are small, and spread over many SMs.
 _MERGED_VALUES = 2048
@@ -27,6 +27,7 @@ class Tiling(NamedTuple):
     keys: int
     key_parts: tuple[int, ...]
     value_dim: int
+    page_size: int | None = None
     pieces: int = 1
     once: bool = False
     merged_parts: int = 16
@@ -45,7 +46,9 @@ def general_attention_kernel(
     tiling: tw.constexpr,
 ) -> None:
     """`parts` are a result and a log-sum-exp for each split of the keys, with the splits as their first axis."""
-    key_heads = k.shape[0] if isinstance(layout, Packed) else k.shape[-2 if hasattr(layout, "table") else 1]
+    if is_paged := isinstance(layout, Paged):
+        layout = layout._replace(page_size=tiling.page_size)
+    key_heads = k.shape[0] if isinstance(layout, Packed) else k.shape[-2 if is_paged else 1]
     group, tile = q.shape[-3] // key_heads, (1, tiling.heads, tiling.queries)
     if isinstance(layout, Packed):
         spans = tw.segments(layout.q_ends, q.shape[1], rest=True)
@@ -53,13 +56,16 @@ def general_attention_kernel(
             _attend(layout.with_queries(span, k), (q, k, v, out, lse), rules, tiling, (key_head, group, h, m), None)
         return
     splits = 1 if parts is None else parts[0].shape[0]
-    for b, split, key_head, h, m in tw.tiles((q.shape[0], splits, key_heads, group, q.shape[2]), (1, 1, *tile)):
+    # Each extent that is known to be one tile spares a division before the first load.
+    rows = (1, 1) if tiling.once else (group, q.shape[2])
+    for b, split, key_head, h, m in tw.tiles((q.shape[0], splits, key_heads, *rows), (1, 1, *tile)):
         results = (out, lse) if parts is None else (parts[0][split], parts[1][split])
         share = None if parts is None else (split, splits)
         _attend(layout.sequence(b, q, k), (q, k, v, *results), rules, tiling, (key_head, group, h, m), share)
     if parts is not None:
         heads = max(_MERGED_VALUES // tw.next_power_of_2(tiling.value_dim) // tiling.merged_parts, 1)
-        for b, h, i in tw.tiles(out.shape[:3], (1, heads, 1)):
+        queries = 1 if tiling.once and tiling.queries == 1 else out.shape[2]
+        for b, h, i in tw.tiles((*out.shape[:2], queries), (1, heads, 1)):
             shape = tiling.merged_parts, heads, tiling.value_dim
             merged, total = _merged(parts[0][:, b, :, i], parts[1][:, b, :, i], h, shape)
             out[b, :, i].store((h, 0), merged)
@@ -69,7 +75,7 @@ def general_attention_kernel(
 
 def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tiling, position: Any, share: Any) -> None:
     (q, k, v, out, lse), (key_head, group, h, m) = tensors, position
-    HEADS, QUERIES, BN, key_parts, DV, pieces, once, _ = tiling
+    (HEADS, QUERIES, BN, key_parts, DV), pieces, once = tiling[:5], tiling.pieces, tiling.once
     BM, first_head = HEADS * QUERIES, key_head * group + h
     rows = tw.arange(BM)[:, None]
     heads, queries = first_head, m + rows

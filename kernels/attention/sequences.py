@@ -80,7 +80,8 @@ class Paged(NamedTuple):
 
     table: Any
     lengths: Any
-    page_size: Any
+    # The kernel sets it from a constant, since it divides by it at every step.
+    page_size: Any = None
 
     def sequence(self, number: tw.Tile, q: tw.Tensor, k: tw.Tensor) -> Sequence:
         most = tw.minimum(self.table.shape[1].to(tw.int64) * self.page_size, 2**30).to(tw.int32)

@@ -3,8 +3,8 @@
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
-from tilewright.core.launch import COUNTER_BYTES, GRID_COUNTERS
-from tilewright.core.targets import Feature
+from tilewright.core.launch import COUNTER_BYTES, GRID_COUNTERS, WORKSPACE_BYTES, Parameter
+from tilewright.core.targets import WARP_SIZE, Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import present
 from tilewright.dialect.types import int_type
@@ -81,8 +81,15 @@ def _cancel(lowering: Lowering, op: tw.NextTile) -> ir.Value:
     return as_result(number.get(), op.number)
 
 
+def prefetch_counters(lowering: Lowering) -> None:
+    """Programs tend to reach a counter together, and would then all wait for DRAM."""
+    if Parameter("workspace", 0) in lowering.parameters:
+        line = advance(lowering.workspace, lowering.lane * (WORKSPACE_BYTES // WARP_SIZE))
+        assembly("@$1 prefetch.global.L2 [$0];", inputs=[line, truth(equal(lowering.block_warp, 0))])
+
+
 def _count_out(lowering: Lowering) -> ir.Value:
-    """Says that this role is done with the grid's counters. True in one thread of the last such role of all programs."""
+    """Says that this role is done with the grid's counters. True in one thread, if it is the last role to be."""
     others, is_issuer = special_register("nctaid.x") * len(lowering.last_counting) - 1, truth(lowering.is_issuer)
     text = f"@$2 atom.relaxed.gpu.global.inc.u32 $0, [$1+{COUNTER_BYTES * GRID_COUNTERS}], $3;"
     (earlier,) = assembly(text, [int_type()], [lowering.workspace, is_issuer, value_of(others)], tied=[value_of(0)])

@@ -57,6 +57,7 @@ def lower_to_nvvm(kernel: Kernel) -> None:
         with before(statements[-1], kernel.function):
             cooperation.leave_workspace(lowering)
         with after(lowering.shared(0).owner, kernel.function):
+            cooperation.prefetch_counters(lowering)
             for unit in units:
                 unit.prologue(lowering)
         for position, argument in enumerate(arguments):

@@ -24,9 +24,9 @@ def under_dynamo() -> bool:
         return dynamo is not None and dynamo.is_compiling()
 
 
-def is_jit_tracing() -> bool:
+def jit_tracing_test() -> Callable[[], bool]:
     torch = sys.modules.get("torch")
-    return torch is not None and torch._C._is_tracing()
+    return torch._C._is_tracing if torch else lambda: False  # type: ignore[no-any-return]
 
 
 def is_autocasting() -> bool:

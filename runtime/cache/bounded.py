@@ -5,6 +5,8 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
+_PATIENCE = 16
+
 
 class BoundedCache(dict[K, V]):
     """A dict that starts afresh when it is full. A hit does no bookkeeping, and threads need no lock."""
@@ -31,3 +33,16 @@ class BoundedCache(dict[K, V]):
             self._load = weight
         self[key] = value
         return value
+
+
+class Misses:
+    """Counts one user's lookups since a key last came again. While all are new, only a sample is worth making."""
+
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def allow_lookup(self) -> bool:
+        self.count += 1
+        return self.count < _PATIENCE or not self.count % _PATIENCE

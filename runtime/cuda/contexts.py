@@ -1,17 +1,34 @@
 """CUDA contexts: a GPU's primary one, and the green or plain ones that a caller has made."""
 
 import contextlib
-from collections.abc import Iterator
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.runtime.cuda.driver import call, cu
+from tilewright.runtime.cuda.driver import call, cu, entry_point
 
 # The null, legacy and per-thread handles, 0 to 2, name streams of whichever context is current.
 LAST_DEFAULT_STREAM = 2
 
 _current_context, _stream_context = cu.cuCtxGetCurrent, cu.cuStreamGetCtx
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+class _Current(threading.local):
+    """`ask()` leaves this thread's context in `handle`, and gives a status. The bindings would take twice as long."""
+
+    def __init__(self) -> None:
+        self.handle = ctypes.c_uint64()
+
+    @functools.cached_property
+    def ask(self) -> Callable[[], int]:
+        return functools.partial(entry_point("cuCtxGetCurrent", ctypes.PYFUNCTYPE), ctypes.byref(self.handle))
+
+
+_current = _Current()
 
 
 @dataclass(eq=False)
@@ -40,8 +57,7 @@ class Context:
 
     def is_current_and_owns(self, stream: int) -> bool:
         """Whether a launch on `stream` runs here with no change of context. A failed query counts as no."""
-        status, current = _current_context()
-        if status or int(current) != self.handle:
+        if _current.ask() or _current.handle.value != self.handle:
             return False
         if stream <= LAST_DEFAULT_STREAM:
             return True

@@ -17,7 +17,7 @@ import numpy as np
 
 from tilewright.core.binary import Binary
 from tilewright.core.launch import Parameter
-from tilewright.runtime.cache.bounded import BoundedCache
+from tilewright.runtime.cache.bounded import BoundedCache, Misses
 from tilewright.runtime.cuda import tensor_maps
 from tilewright.runtime.cuda.contexts import Context
 from tilewright.runtime.cuda.driver import call, cu, entry_point, failure, pointer_to
@@ -58,6 +58,7 @@ class GpuKernel:
         self.config = launch_config(binary, (1, 1, 1), 0, overlap=binary.launch.dependent)
         # A launch takes one and puts it back, so threads never share one.
         self._frames: list[_Frame] = []
+        self._misses = Misses()
 
     def size_format(self, parameter: Parameter) -> str:
         """How a parameter stands among the sizes. A float comes as its bytes."""
@@ -112,17 +113,18 @@ class GpuKernel:
         except IndexError:
             frame = _Frame(self)
         try:
-            if not frame.maps:
-                frame.pack(*numbers)
-            elif contents := _encoded.get(key := (self, numbers)):
+            key = (self, numbers) if frame.maps and self._misses.allow_lookup() else None
+            if key and (contents := _encoded.get(key)):
                 frame.contents[:] = contents
+                self._misses.count = 0
             else:
                 frame.pack(*numbers)
                 for tensor_map in frame.maps:
                     if (status := tensor_map.encode()) or tensor_map.is_mislabelled:
                         tensor_map.mend(status)
-                if _encoded.is_worth_keeping(key):
+                if key and _encoded.is_worth_keeping(key):
                     _encoded.put(key, frame.contents.tobytes())
+                    self._misses.count = 0
             if status := frame.launch():
                 raise failure(f"launching {self.description.name}", cu.CUresult(status))
         finally:

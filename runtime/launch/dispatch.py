@@ -13,7 +13,6 @@ A call that is not on one GPU, or that is to be refused, takes the long way: its
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from tilewright.runtime.arrays.torch_state import is_jit_tracing
 from tilewright.runtime.cache.bounded import BoundedCache
 from tilewright.runtime.cuda.contexts import Context
 from tilewright.runtime.devices import simulation
@@ -52,20 +51,21 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     stream = site.stream_on(site.index)
     is_current = site.primary.is_current_and_owns(stream)
     context = site.primary if is_current else site.gpu.context_of(stream)
-    key = site, context, *call.layouts, *call.scalars, *call.addresses
+    key = (site, context, *call.layouts, *call.scalars, *call.addresses) if site.misses.allow_lookup() else None
     # A recording takes only traced plans as its steps.
-    found = None if recorder else _recent.get(key)
-    if found is None or not found[0].guards.hold():
-        # Under `torch.jit.trace`, extents are tensors, so no recent call is ever found.
-        if is_jit_tracing():
-            return function(*args, **kwargs)
-        if found := _known_plan(site, context, call, callee):
-            if _recent.is_worth_keeping(key):
-                _recent.put(key, found, call.weight)
-        else:
-            first = FirstCall(function, args, kwargs, callee, site, context, call)
-            if found is False or not (found := first.trace()):
-                return first.run()
+    found = None if recorder or not key else _recent.get(key)
+    if found and found[0].guards.hold():
+        site.misses.count = 0
+    elif site.is_jit_tracing():
+        # Its extents are tensors, so no recent call is ever found.
+        return function(*args, **kwargs)
+    elif not (found := _known_plan(site, context, call, callee)):
+        first = FirstCall(function, args, kwargs, callee, site, context, call)
+        if found is False or not (found := first.trace()):
+            return first.run()
+    elif key and _recent.is_worth_keeping(key):
+        _recent.put(key, found, call.weight)
+        site.misses.count = 0
 
     if recorder and not recorder.carries_out_plans:
         return function(*args, **kwargs)

@@ -11,7 +11,8 @@ from tilewright.core.state.guards import Guards
 from tilewright.runtime.arrays.array import Array
 from tilewright.runtime.arrays.interop import is_tensor
 from tilewright.runtime.arrays.members import Kind, kind_of
-from tilewright.runtime.arrays.torch_state import forward_mode, write_noter
+from tilewright.runtime.arrays.torch_state import forward_mode, jit_tracing_test, write_noter
+from tilewright.runtime.cache.bounded import Misses
 from tilewright.runtime.cuda.gpu import gpu_at
 from tilewright.runtime.cuda.streams import Library, stream_getter
 from tilewright.runtime.launch.host_reads import HostReads
@@ -54,6 +55,8 @@ class Site:
         self.gpu = gpu_at(gpu)
         self.index = gpu
         self.forward_mode = forward_mode()
+        self.is_jit_tracing = jit_tracing_test()
+        self.misses = Misses()
         self.primary = self.gpu.primary
         libraries = {kind.library for kind in kinds}
         self.library: Library = "torch" if "torch" in libraries else "cupy" if "cupy" in libraries else "tilewright"

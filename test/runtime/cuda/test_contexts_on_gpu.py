@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from support.small_kernels import add, double_each, product, ramp, small_integers
-from tilewright.runtime.cuda import memory, streams
+from tilewright.runtime.cuda import contexts, memory, streams
 from tilewright.runtime.cuda.driver import call, cu
 from tilewright.runtime.cuda.gpu import gpu_at
 from tilewright.runtime.launch import dispatch
@@ -305,6 +305,8 @@ def test_a_replay_in_the_primary_context_asks_for_it_once(caller, monkeypatch):
     with monkeypatch.context() as patch:
         for module in ("cuda.contexts", "cuda.gpu"):
             patch.setattr(f"tilewright.runtime.{module}._current_context", noting)
+        ask = contexts._current.ask
+        patch.setattr(contexts._current, "ask", lambda: questions.append("which context") or ask())
         add(x, x, out)
     assert len(questions) == 1
     assert_array_equal(out.numpy(), 8 * ramp(200))
