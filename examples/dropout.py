@@ -11,11 +11,11 @@ import tilewright as tw
 
 @tw.jit
 def dropout(x, out, probability, seed, BM: tw.constexpr = 4, BN: tw.constexpr = 1024):
-    scale = 1 / (1 - probability)
+    scale, threshold = 1 / (1 - probability), (probability * 2.0**31).to(tw.uint32)
     for m, n in tw.tiles(out.shape, (BM, BN)):
         # Positions are int64, so that those of a huge tensor do not repeat.
         rows = m + tw.arange(BM, dtype=tw.int64)[:, None]
-        is_kept = tw.rand(seed, rows * x.shape[1] + n + tw.arange(BN)) >= probability
+        is_kept = tw.random_bits(seed, rows * x.shape[1] + n + tw.arange(BN)) >> 1 >= threshold
         out.store((m, n), tw.where(is_kept, x.load((m, n), (BM, BN)).to(tw.float32) * scale, 0))
 
 

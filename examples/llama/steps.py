@@ -12,7 +12,7 @@ import tilewright as tw
 from tilewright.kernels import load_quantized
 
 # A tile is a few rows of weights, so that even a small matrix gives every SM some.
-ROWS, DEPTH = 8, 512
+ROWS, DEPTH = 8, 1024
 # Unpacking leaves no time to multiply, so quantized weights go to the tensor cores, whose tiles are taller.
 QUANTIZED_ROWS, QUANTIZED_DEPTH, QUANTIZED_PARTS = 64, 256, 4
 
@@ -95,7 +95,7 @@ def attend_inputs(hidden, norm, eps, weights, frequencies, length, q, keys, valu
 def add_product(x, weights, hidden):
     """Tall tiles would be too few for the SMs, so several share a row, and add to it in any order."""
     rows, parts = height(weights), 1 if weights.unpack is None else QUANTIZED_PARTS
-    share = tw.cdiv(x.shape[0], parts * DEPTH) * DEPTH
+    share = tw.cdiv(x.shape[0], parts * QUANTIZED_DEPTH) * QUANTIZED_DEPTH
     for row, k in tw.tiles((hidden.shape[0], parts), (rows, 1)):
         hidden.atomic_add(row, *project([weights], row, rows, x, span=(k * share, min(k * share + share, x.shape[0]))))
 

@@ -179,7 +179,8 @@ def _launch(operands: Any, result: Any, layout: Any, rules: Rules, return_lse: b
         shapes = (splits, *target.shape), (splits, *target.shape[:-1])
         parts = tuple(tw.empty(shape, tw.float32, like=result) for shape in shapes) if splits > 1 else None
         tiling = tiling._replace(merged_parts=4) if 1 < splits <= 4 else tiling
-        general_attention_kernel(q, k, v, target, lse, parts, layout, rules, tiling)
+        kernel = general_attention_kernel.options(**schedule.general_options(q, k, tiling, device))
+        kernel(q, k, v, target, lse, parts, layout, rules, tiling)
     return (result, totals) if return_lse else result
 
 

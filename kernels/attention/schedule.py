@@ -30,6 +30,8 @@ _HEAD_STEP = 64
 _FEW_QUERIES = 16
 # Fewer keys than this do not repay merging their splits.
 _LEAST_SPLIT = 512
+# What a block that decodes keeps in flight.
+_DECODING_BYTES, _LEAST_DECODING_STAGES = 80 << 10, 4
 # The backward pass sums the gradients of keys and values together for heads up to this size.
 WIDEST_PAIR = 128
 # It slows by this share if each query head leaves its own sums.
@@ -104,6 +106,14 @@ def general_tiling(
         queries = 1 if q.shape[2] == 1 else 4 if q.shape[2] <= 4 else _FEW_QUERIES
     once = q.ndim == 4 and q.shape[2] <= min(queries, _FEW_QUERIES) and q.shape[1] <= key_heads * (rows // queries)
     return Tiling(rows // queries, queries, keys, key_parts, value_dim, once=bool(once))
+
+
+def general_options(q: tw.Array, k: tw.Array, tiling: Tiling, device: tw.Device) -> dict[str, int]:
+    """Decoding is bound by DRAM, which serves a ring of the full depth more slowly than a shorter one."""
+    if not tiling.once or _family(device) != "wgmma" or k.dtype != q.dtype or q.dtype == tw.float32:
+        return {}
+    stages = _DECODING_BYTES // (tiling.keys * max(sum(tiling.key_parts), tiling.value_dim) * k.dtype.itemsize)
+    return {"stages": min(stages, device.most_stages), "occupancy": 2} if stages >= _LEAST_DECODING_STAGES else {}
 
 
 def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.Device) -> int:

@@ -51,7 +51,7 @@ def why_no_gradient(a: Any, b: Any, *_: Any, out: Any = None, **__: Any) -> str 
     if out is not None:
         return "with out="
     tensor_type = sys.modules["torch"].Tensor
-    for operand in (a, *_each(b)):
+    for operand in (a, *b) if isinstance(b, tuple) else (a, b):
         if not isinstance(operand, tensor_type):
             return "unless both operands are PyTorch tensors"
         if operand.dtype.itemsize == 1:

@@ -18,6 +18,7 @@ from tilewright.runtime.cuda.contexts import Context
 from tilewright.runtime.devices import simulation
 from tilewright.runtime.launch.first_call import FirstCall
 from tilewright.runtime.launch.plans import Callee, Plan, Site, new_tree
+from tilewright.runtime.launch.readers import reader_for
 from tilewright.runtime.launch.reading import Reading, Unreadable
 from tilewright.runtime.launch.replay import recorded_plan
 from tilewright.runtime.recording import recording
@@ -26,6 +27,7 @@ from tilewright.runtime.recording import recording
 _Found = tuple[Plan, tuple[Any, ...]]
 
 
+# The site of each form. Under a function itself is that of its last call, whose reader is tried first.
 _sites: BoundedCache[Hashable, Site | None] = BoundedCache(4096)
 _recent: BoundedCache[Hashable, _Found] = BoundedCache(1 << 15)
 
@@ -36,12 +38,10 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     if recorder and recorder.follows(is_traceable=callee is not Callee.LAUNCHER):
         return function(*args, **kwargs)
 
-    call = Reading([function, len(args), *kwargs])
     try:
-        call.add(args)
-        if kwargs:
-            call.add(kwargs.values())
-        site = None if simulation.get() else _sites.get(tuple(call.form)) or _new_site(call, callee)
+        site = _sites.get(function)
+        if not site or simulation.get() or not (call := site.read(args, kwargs)):
+            site, call = _read(function, args, kwargs, callee)
     except (Unreadable, RuntimeError):  # PyTorch raises the latter for tensors without strides or memory
         site = None
     # Only the long way looks for tangents.
@@ -81,11 +81,20 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     return plan.result and plan.result(call.tensors, made)
 
 
-def _new_site(call: Reading, callee: Callee) -> Site | None:
-    form = tuple(call.form)
-    if form not in _sites:
-        return _sites.put(form, None if Unreadable in form else Site.of(call, callee))
-    return _sites.get(form)
+def _read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], callee: Callee) -> tuple[Site | None, Reading]:
+    call = Reading([function, len(args), *kwargs], [], [], [], [])
+    call.add(args)
+    if kwargs:
+        call.add(kwargs.values())
+    if simulation.get():
+        return None, call
+    if (site := _sites.get(form := tuple(call.form))) is None and form not in _sites:
+        site = _sites.put(form, None if Unreadable in form else Site.of(call, callee))
+        if site and (reader := reader_for(args, kwargs, call.form)):
+            site.read = reader
+    if site:
+        _sites.put(function, site, weight=function not in _sites)
+    return site, call
 
 
 def _known_plan(site: Site, context: Context, call: Reading, callee: Callee) -> Any:

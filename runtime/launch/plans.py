@@ -16,6 +16,7 @@ from tilewright.runtime.cache.bounded import Misses
 from tilewright.runtime.cuda.gpu import gpu_at
 from tilewright.runtime.cuda.streams import Library, stream_getter
 from tilewright.runtime.launch.host_reads import HostReads
+from tilewright.runtime.launch.readers import Reader
 from tilewright.runtime.launch.reading import Reading, Unreadable, flat
 from tilewright.runtime.symbolic.expressions import Untraceable
 from tilewright.runtime.symbolic.tree import Tree
@@ -57,6 +58,7 @@ class Site:
         self.forward_mode = forward_mode()
         self.is_jit_tracing = jit_tracing_test()
         self.misses = Misses()
+        self.read: Reader = lambda args, kwargs: None
         self.primary = self.gpu.primary
         libraries = {kind.library for kind in kinds}
         self.library: Library = "torch" if "torch" in libraries else "cupy" if "cupy" in libraries else "tilewright"

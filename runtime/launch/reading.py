@@ -20,7 +20,7 @@ _WEIGHT = 8
 CONSTANTS = frozenset({bool, str, bytes, type(None), DType})
 _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
 _FLOATS = frozenset({float, np.float16, np.float32, np.float64})
-_torch_types: set[type] = set()
+TORCH_TYPES: set[type] = set()
 _other_tensor_types: set[type] = set()
 
 
@@ -47,12 +47,14 @@ class Reading:
 
     __slots__ = ("addresses", "form", "layouts", "scalars", "tensors", "views", "weight")
 
-    def __init__(self, form: list[Hashable]) -> None:
+    def __init__(
+        self, form: list[Hashable], layouts: list[Any], scalars: list[Any], addresses: list[Any], tensors: list[Any]
+    ) -> None:
         self.form = form
-        self.layouts: list[Any] = []
-        self.scalars: list[Any] = []
-        self.addresses: list[Any] = []
-        self.tensors: list[Any] = []
+        self.layouts = layouts
+        self.scalars = scalars
+        self.addresses = addresses
+        self.tensors = tensors
         # The views that were made of other libraries' tensors, by id. One may keep exported memory alive.
         self.views: dict[int, Array] = {}
         # What the call counts for in a cache. Each member of a list adds one.
@@ -62,7 +64,7 @@ class Reading:
         form, layouts, addresses, tensors = self.form, self.layouts, self.addresses, self.tensors
         for value in values:
             kind: Any = type(value)
-            if kind in _torch_types:
+            if kind in TORCH_TYPES:
                 if value.requires_grad and sys.modules["torch"].is_grad_enabled():
                     raise NeedsPyTorch
                 strides = value.stride()
@@ -135,7 +137,7 @@ class Reading:
         self._add_array(tensor, array)
 
     def _add_list(self, members: list[Any]) -> None:
-        inner = Reading([])
+        inner = Reading([], [], [], [], [])
         inner.views = self.views
         inner.add(members)
         kinds = inner.form
@@ -157,7 +159,7 @@ class Reading:
 def _learn_tensor_type(value: Any, kind: type) -> None:
     torch = sys.modules.get("torch")
     if torch and kind in (torch.Tensor, torch.nn.Parameter):
-        _torch_types.add(kind)
+        TORCH_TYPES.add(kind)
     elif is_fake(value):
         raise NeedsPyTorch
     elif torch and isinstance(value, torch.Tensor):

@@ -42,6 +42,8 @@ def split(value: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Fill]:
 
 def split_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaf_types: Any) -> tuple[list[Any], Fill]:
     """`split` of a call's `(args, kwargs)`. Most calls nest nothing, and every one that needs a gradient comes here."""
+    if not kwargs and len({id(each) for each in args if isinstance(each, leaf_types)}) == len(args):
+        return [*args], _as_call
     blanks, leaves, places = [*args, *kwargs.values()], [], []
     for position, value in enumerate(blanks):
         if isinstance(value, leaf_types):
@@ -52,8 +54,7 @@ def split_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaf_types: Any) -
             break
     else:
         if len(set(map(id, leaves))) == len(leaves):
-            is_all = len(leaves) == len(args) and not kwargs
-            return leaves, _as_call if is_all else functools.partial(_filled, blanks, places, len(args), list(kwargs))
+            return leaves, functools.partial(_filled, blanks, places, len(args), list(kwargs))
     return split((args, kwargs), lambda value: isinstance(value, leaf_types))
 
 

@@ -24,19 +24,19 @@ _RESIDENT_WARPS = 8
 
 
 class _Feed(NamedTuple):
-    """The `statements` by which each iteration of a loop fills so many `slots` of a ring."""
+    """For each slot of a ring that an iteration of a loop fills, the statements that do so."""
 
     loop: scf.ForOp
     ring: tw.NewRing
-    slots: int
-    statements: list[ir.OpView]
+    slots: list[list[ir.OpView]]
 
 
 @kernel_pass(on=Stage.TILE)
 def run_copies_ahead(kernel: Kernel) -> None:
     """Where the compute warps copy for themselves, lets each iteration start the copies of a later one.
 
-    They run as many iterations ahead as shared memory has room for. Their places must follow from the loop's counter.
+    They run as many iterations ahead as shared memory has room for. With room for only one iteration's slots, each is
+    filled again as soon as it is free. The copies' places must follow from the loop's counter.
     """
     rings = [op for op in kernel.walk(tw.NewRing) if any(map(_starts_copies, users(op.ring)))]
     if not rings:
@@ -44,12 +44,12 @@ def run_copies_ahead(kernel: Kernel) -> None:
     feeds = _feeds(kernel)
     slots = dict.fromkeys(rings, 0)
     for feed in feeds:
-        slots[feed.ring] = max(slots[feed.ring], feed.slots)
+        slots[feed.ring] = max(slots[feed.ring], len(feed.slots))
     for ring, stages in _stages(kernel, slots).items():
         ring.stages, ring.least = stages, None
     for feed in feeds:
-        if ahead := max(feed.ring.stages // feed.slots - 1, 0):
-            _run_ahead(feed, ahead)
+        if feed.ring.stages >= max(len(feed.slots), 2):
+            _run_ahead(feed)
         else:
             kernel.remark(feed.loop, "each iteration waits for its own loads, for want of room: try smaller tiles")
     simplify(kernel)
@@ -69,13 +69,17 @@ def _feeds(kernel: Kernel) -> list[_Feed]:
         for ring, own in acquires.items():
             if is_tile_loop(loop) or any(block_of(op) != loop.body for op in own):
                 continue
-            stages = [user for op in own for user in users(op.slot)]
-            steps = {*own, *stages, *(user for op in stages for result in op.results for user in users(result))}
-            if _follow_from_counter(loop, steps, tensors):
-                feeds.append(_Feed(loop, ring, len(own), [op for op in loop.body if op in steps]))
+            slots = [_filling_steps(acquire) for acquire in own]
+            if _follow_from_counter(loop, set().union(*slots), tensors):
+                feeds.append(_Feed(loop, ring, [[op for op in loop.body if op in steps] for steps in slots]))
             else:
                 kernel.remark(own[0], "this load cannot run ahead: its place depends on earlier iterations")
     return feeds
+
+
+def _filling_steps(acquire: ir.OpView) -> set[ir.OpView]:
+    stages = users(acquire.slot)
+    return {acquire, *stages, *(user for op in stages for result in op.results for user in users(result))}
 
 
 def _follow_from_counter(loop: scf.ForOp, steps: set[ir.OpView], tensors: GlobalAccesses) -> bool:
@@ -94,30 +98,46 @@ def _stages(kernel: Kernel, slots: dict[tw.NewRing, int]) -> dict[tw.NewRing, in
     blocks = max(_RESIDENT_WARPS // kernel.warps, 1)
     share = target.sm_shared_bytes // blocks - (target.sm_shared_bytes - target.shared_bytes)
 
-    def stages(ahead: int) -> dict[tw.NewRing, int]:
-        wanted = {ring: (ahead + 1) * count if ahead and count else 1 for ring, count in slots.items()}
-        return {ring: wanted[ring] if ring.least else ring.stages for ring in slots}
+    def stages(iterations: int) -> dict[tw.NewRing, int]:
+        return {ring: max(iterations * count, 1) if ring.least else ring.stages for ring, count in slots.items()}
 
-    choices = [(stages(ahead), share) for ahead in range(_MOST_AHEAD, 0, -1)] + [(stages(1), target.shared_bytes)]
+    choices = [(stages(ahead + 1), share) for ahead in range(_MOST_AHEAD, 0, -1)]
+    choices += [(stages(iterations), target.shared_bytes) for iterations in (2, 1)]
     return next((choice for choice, room in choices if arena.arrange(choice).size <= room), stages(0))
 
 
-def _run_ahead(feed: _Feed, ahead: int) -> None:
+def _run_ahead(feed: _Feed) -> None:
     loop, bits = feed.loop, feed.loop.induction_variable.type.width
+    statements, ahead = [op for slot in feed.slots for op in slot], feed.ring.stages // len(feed.slots) - 1
 
-    def start_copies(counter: Index, later: Index) -> None:
+    def start_copies(steps: list[ir.OpView], counter: Index, later: Index) -> None:
         with only_if(truth(less(widened(counter, 64) + step * later, stop))):
             position = value_of(counter + index(loop.step) * later, bits)
             iteration = Iteration(loop.body, position, list(loop.inner_iter_args).__getitem__)
-            for op in feed.statements:
+            for op in steps:
                 iteration.run(op)
 
     with before(loop):
         step, stop = widened(index(loop.step), 64), widened(index(loop.upperBound), 64)
-        for later in range(ahead):
-            start_copies(index(loop.lowerBound), later)
-    # The slot was in use until the last iteration's end, so the slowest warp gets a product's time to release it.
-    with after(next((op for op in loop.body if isinstance(op, tw.Product)), feed.statements[-1]), feed.statements[0]):
-        start_copies(index(loop.induction_variable), ahead)
-    for op in reversed(feed.statements):
+        for later in range(max(ahead, 1)):
+            start_copies(statements, index(loop.lowerBound), later)
+    if ahead:
+        import os
+
+        mode = os.getenv("TW_PLACE", "0")
+        products = [op for op in loop.body if isinstance(op, tw.Product)] or statements[-1:]
+        place = {
+            "0": lambda: after(products[0], statements[0]),
+            "1": lambda: before(products[1 % len(products)], statements[0]),
+            "2": lambda: before(products[0], statements[0]),
+            "3": lambda: before(products[2 % len(products)], statements[0]),
+        }[mode]
+        with place():
+            start_copies(statements, index(loop.induction_variable), ahead)
+    else:
+        releases = [op for op in loop.body if isinstance(op, tw.Release) and op.ring == feed.ring.ring]
+        for steps, release in zip(feed.slots, releases, strict=True):
+            with after(release, steps[0]):
+                start_copies(steps, index(loop.induction_variable), 1)
+    for op in reversed(statements):
         op.erase()

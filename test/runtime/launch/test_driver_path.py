@@ -230,7 +230,7 @@ def test_scalars_change_without_a_new_trace():
     for factor, offset in ((0.5, 1), (-2.0, -7), (3.0, 0), (1.0, 2**40), (2, 2)):
         affine(x, out, factor, offset=offset)
         assert_array_equal(out.numpy(), ramp(8) * factor + np.float32(offset + 8))
-    assert sum(site.tree.paths for site in dispatch._sites.values()) == 3
+    assert sum(site.tree.paths for site in set(dispatch._sites.values())) == 3
 
 
 def test_a_grid_follows_its_scalar():

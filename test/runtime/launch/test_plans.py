@@ -30,7 +30,7 @@ def tensor(slot, shape, dtype=tw.bfloat16, offset=0):
 
 
 def paths():
-    return sum(site.tree.paths for site in dispatch._sites.values() if site)
+    return sum(site.tree.paths for site in set(dispatch._sites.values()) if site)
 
 
 class Driver:
