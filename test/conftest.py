@@ -46,7 +46,7 @@ def pytest_collection_finish():
 def is_possible(item):
     """A test of a unit, or of a feature, does not exist for a target without it."""
     marker, device = item.get_closest_marker("needs"), device_of(item)
-    target = os.getenv("TILEWRIGHT_TARGET") if device == "gpu" else device
+    target = os.getenv("TILEWRIGHT_TARGET") if item.get_closest_marker("gpu") else device
     return not (marker and target) or marker.args[0](as_target(target))
 
 
@@ -60,6 +60,17 @@ def pytest_collection_modifyitems(config, items):
         if reason := no_gpu():
             for item in needing:
                 item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Under TILEWRIGHT_TARGET, a GPU stands in for another, and may lack some of its instructions."""
+    try:
+        return (yield)
+    except (tw.LaunchError, AssertionError) as error:
+        if "has an instruction of" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,8 +16,17 @@ ROWS, DEPTH = 8, 1024
 # Unpacking leaves no time to multiply, so quantized weights go to the tensor cores, whose tiles are taller.
 QUANTIZED_ROWS, QUANTIZED_DEPTH, QUANTIZED_PARTS = 64, 256, 4
 
-# Short rings leave room on an SM for several blocks, and for those of the next kernel.
-streaming = tw.jit(dependent=True, prefetch=True, warps=4, stages=4)
+
+def streaming(step):
+    """A kernel that loads before the last one ends. A dot's ring would fill an SM, so it is made to leave half."""
+    kernel = tw.jit(step, dependent=True, prefetch=True, warps=4)
+    return lambda *args: kernel.options(occupancy=2 if is_quantized(args) else None)(*args)
+
+
+def is_quantized(value):
+    if isinstance(value, Weights):
+        return value.unpack is not None
+    return isinstance(value, tuple) and any(map(is_quantized, value))
 
 
 class Weights(NamedTuple):

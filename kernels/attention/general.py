@@ -18,8 +18,9 @@ _MERGED_VALUES = 2048
 class Tiling(NamedTuple):
     """A tile has `queries` of each of `heads`. Keys come in `key_parts` columns; if two, the first are the values.
 
-    A step's keys are loaded in so many `pieces`, each of which lies in one page. With `once`, no other tile
-    reads them. A merge takes so many `merged_parts` at a time.
+    A step's keys are loaded in so many `pieces`, each of which lies in one page. With `once`, one tile has all the
+    queries for them. If `swapped`, the products are computed transposed, so that few rows need not be padded to the
+    tensor cores' 64. A merge takes so many `merged_parts` at a time.
     """
 
     heads: int
@@ -30,6 +31,7 @@ class Tiling(NamedTuple):
     page_size: int | None = None
     pieces: int = 1
     once: bool = False
+    swapped: bool = False
     merged_parts: int = 16
 
 
@@ -108,22 +110,29 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
         length = tw.cdiv(max(stop - start, 0), share[1] * BN) * BN
         start, stop = max(start + share[0] * length, 0), min(start + (share[0] + 1) * length, stop)
 
-    top, total, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, 1)), tw.zeros((BM, DV))
+    top, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, DV))
+    # A swapped tile's keys lie in different warps, so its weights are summed only at the end.
+    total = tw.zeros((BM, BN if tiling.swapped else 1))
     for n in range(start, stop, BN):
         at = Place(own, heads, queries, n + tw.arange(BN)[None, :])
         keys = [load_keys(k, n, column, width) for column, width in columns]
         products = tw.zeros((BM, BN))
         for query, key in zip(query_parts, keys, strict=True):
-            products = tw.dot(query, key.T, products)
+            products = _dot(query, key.T, products, tiling.swapped)
         mask = None if rules.mask is None else load_rows(rules.mask, own.first_key + n, BN)
         scores = tw.where(rules.sees(at), rules.scores(products, at, mask), -math.inf)
         top, weights, decay = weigh(scores, top, rules.unit)
-        total = total * decay + tw.sum(weights, 1, keepdims=True)
+        total = total * decay + (weights if tiling.swapped else tw.sum(weights, 1, keepdims=True))
         values = keys[0] if len(keys) > 1 else load_keys(v, n, 0, DV)
-        acc = tw.dot(rules.dropped(weights, at).to(q.dtype), values, acc * decay)
+        acc = _dot(rules.dropped(weights, at).to(q.dtype), values, acc * decay, tiling.swapped)
+    total = tw.sum(total, 1, keepdims=True)
     store_rows(out, averaged(acc, total, top, rules.unit, q.dtype))
     if lse is not None:
         store_rows(lse, rules.log_sum_exp(top, total)[:, 0])
+
+
+def _dot(a: tw.Tile, b: tw.Tile, acc: tw.Tile, swapped: bool) -> tw.Tile:
+    return tw.dot(b.T, a.T, acc.T).T if swapped else tw.dot(a, b, acc)
 
 
 def _merged(results: tw.Tensor, totals: tw.Tensor, head: tw.Tile, shape: tuple[int, ...]) -> tuple[tw.Tile, tw.Tile]:

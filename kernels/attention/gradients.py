@@ -98,8 +98,7 @@ def _backward(tensors: Any, results: Any, learned: Any, layout: Any, mask: Any, 
         shares = schedule.head_shares(tiles, max(group, 1), rules.right is not None and rules.left is None, device.sms)
     parts = [new(k.shape[0], k.shape[1] * shares, *each.shape[2:]) if shares > 1 else each for each in (dk, dv)]
     for outputs in [(None, parts[0], None), (None, None, parts[1])] if is_wide else [(sums, *parts)]:
-        # Additions to L2 slow some SMs more than others, so each takes tiles at its own pace.
-        backward.key_gradients_kernel.options(dynamic=not device.has_tmem)(saved, outputs, layout, rules, for_keys)
+        backward.key_gradients_kernel(saved, outputs, layout, rules, for_keys)
     for own, whole, dim in zip(parts, (dk, dv), for_keys[2:], strict=True) if shares > 1 else ():
         backward.finishing_kernel(own.reshape(*k.shape[:2], shares, *whole.shape[2:]), whole, 1.0, dim)
 

@@ -18,7 +18,7 @@ _TILES: dict[str, dict[int, Any]] = {
         256: ((128, 80, 1.0), (64, 64, 0.6)),
     },
     "tcgen05": {128: ((128, 128, 1.0), (64, 128, 0.7)), 256: ((128, 64, 1.0), (64, 64, 0.7))},
-    "mma_sync": {128: ((128, 64, 1.0), (64, 64, 0.6)), 256: ((64, 32, 1.0),)},
+    "mma_sync": {128: ((128, 64, 1.0), (64, 64, 0.6)), 256: ((128, 64, 1.0), (64, 32, 0.29))},
 }
 # Beginning and ending a tile take as long as this many steps.
 _TILE_STEPS = 1.5
@@ -30,8 +30,10 @@ _HEAD_STEP = 64
 _FEW_QUERIES = 16
 # Fewer keys than this do not repay merging their splits.
 _LEAST_SPLIT = 512
+# Tiles of so many rows are computed transposed.
+_SWAPPED_ROWS = 8, 16
 # What a block that decodes keeps in flight.
-_DECODING_BYTES, _LEAST_DECODING_STAGES = 80 << 10, 4
+_DECODING_BYTES, _LEAST_DECODING_STAGES = 64 << 10, 4
 # The backward pass sums the gradients of keys and values together for heads up to this size.
 WIDEST_PAIR = 128
 # It slows by this share if each query head leaves its own sums.
@@ -55,6 +57,8 @@ def choose_tile(q: tw.Array, k: tw.Array, v: tw.Array, causal: bool, device: tw.
 def _quickest_tile(q: tw.Array, keys: int, head: int, causal: bool, device: tw.Device) -> tuple[int, int]:
     assert device.mma is not None
     choices = next(choices for largest, choices in _TILES[device.mma.name].items() if head <= largest)
+    # A tile needs room for its queries, and for one step's keys and values.
+    choices = tuple(each for each in choices if 2 * head * (each[0] + 2 * each[1]) < device.shared_bytes)
     lengths = (tw.cdiv(length, _LENGTH_STEP) * _LENGTH_STEP for length in (q.shape[2], keys))
     return _fastest(choices, q.shape[0] * q.shape[1], *lengths, causal, device.sms)
 
@@ -101,19 +105,30 @@ def general_tiling(
     else:
         rows = 64 if q.shape[-2] <= 64 or dim > LARGEST_HEAD else 128
         keys = 64 if max(dim, value_dim) > WIDEST_PAIR or k.dtype != q.dtype or q.shape[-2] <= _FEW_QUERIES else 128
-    queries = rows
-    if q.ndim == 4 and q.shape[2] <= _FEW_QUERIES and q.shape[1] > key_heads:
-        queries = 1 if q.shape[2] == 1 else 4 if q.shape[2] <= 4 else _FEW_QUERIES
-    once = q.ndim == 4 and q.shape[2] <= min(queries, _FEW_QUERIES) and q.shape[1] <= key_heads * (rows // queries)
-    return Tiling(rows // queries, queries, keys, key_parts, value_dim, once=bool(once))
+    tiling = Tiling(1, rows, keys, key_parts, value_dim)
+    if q.ndim == 3 or q.shape[2] > _FEW_QUERIES:
+        return tiling
+    group, queries = q.shape[1] // key_heads, 1 if q.shape[2] == 1 else 4 if q.shape[2] <= 4 else _FEW_QUERIES
+    head = max(dim, value_dim)
+    if _streams(q, k, device) and head <= WIDEST_PAIR and rules.mask is None and group * queries <= _SWAPPED_ROWS[-1]:
+        rows = next(rows for rows in _SWAPPED_ROWS if group * queries <= rows)
+        tiling = tiling._replace(keys=128 if head <= 64 else 64, swapped=True)
+    elif group == 1:
+        queries = rows
+    return tiling._replace(heads=rows // queries, queries=queries, once=bool(group <= rows // queries))
+
+
+def _streams(q: tw.Array, k: tw.Array, device: tw.Device) -> bool:
+    """Whether keys go straight from their ring into Hopper's MMAs."""
+    return _family(device) == "wgmma" and k.dtype == q.dtype and q.dtype.bits == 16
 
 
 def general_options(q: tw.Array, k: tw.Array, tiling: Tiling, device: tw.Device) -> dict[str, int]:
     """Decoding is bound by DRAM, which serves a ring of the full depth more slowly than a shorter one."""
-    if not tiling.once or _family(device) != "wgmma" or k.dtype != q.dtype or q.dtype == tw.float32:
-        return {}
     stages = _DECODING_BYTES // (tiling.keys * max(sum(tiling.key_parts), tiling.value_dim) * k.dtype.itemsize)
-    return {"stages": min(stages, device.most_stages), "occupancy": 2} if stages >= _LEAST_DECODING_STAGES else {}
+    if not tiling.once or not _streams(q, k, device) or stages < _LEAST_DECODING_STAGES:
+        return {}
+    return {"stages": min(stages, device.most_stages), "occupancy": 2, "warps": 4}
 
 
 def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.Device) -> int:

@@ -166,7 +166,7 @@ def _logit_gradient(logits: tw.Tile, lse: tw.Tile, label: tw.Tile, column: tw.Ti
     return tw.where(label == ignored, 0, tw.exp(logits - lse) - (label == column))
 
 
-def _scaled(total: tw.Tile, grad: tw.Tile, count: tw.Tile, so_far: tw.Tile | None = None) -> tw.Tile:
+def _scaled(total: tw.Tile, grad: tw.Tile, count: tw.Tile | float, so_far: tw.Tile | None = None) -> tw.Tile:
     """The mean's factor comes last, since f16 could not hold each logit's share."""
     scaled = total * (grad / tw.maximum(count, 1))
     return scaled if so_far is None else so_far + scaled

@@ -16,6 +16,8 @@ from tilewright.kernels.gemm.schedule import Plan, Product, Schedule
 
 # An operand that meets so many rows or columns of the other takes little time to transpose first.
 _LEAST_REUSE = 256
+# With this many, the tiles queue for the few sectors of a thin operand, for longer than the model knows.
+_LEAST_CROWDING_COLUMNS = 2048
 _WIDENED = Operand(across=True, is_widened=True)
 
 
@@ -103,6 +105,8 @@ def _rearranged(a: tw.Array, b: list[tw.Array], sizes: Any, product: Product) ->
 
 @tw.opaque
 def _widening_pays(m: int, n: int, k: int, product: Product) -> bool:
+    if product.a.splits_sectors and m * product.dtype.itemsize < STEP_BYTES and n >= _LEAST_CROWDING_COLUMNS:
+        return True
     as_it_is = matmul_schedule.plan(1, m, n, k, product)
     widened = matmul_schedule.plan(1, m, n, k, product._replace(a=_WIDENED))
     return widened.microseconds + model.copy_time(2 * m * k, product.device) < as_it_is.microseconds

@@ -24,65 +24,70 @@ _MEASURED_SMS = 132
 
 
 class Costs(NamedTuple):
-    launch: float = 4.67
+    launch: float = 4.56
     # In one step: for each accumulator element; for each row that MMAs read; for each line fetched; at least.
-    multiply: float = 1.44e-05
-    read: float = 0.000535
-    fetch: float = 0.000486
-    step: float = 0.1
+    multiply: float = 1.34e-05
+    read: float = 0.000491
+    fetch: float = 0.000439
+    step: float = 0.107
     # For each line, if all SMs fetch at once.
-    crowded_fetch: float = 0.00101
+    crowded_fetch: float = 0.001
     # The share of that for the operand that neighbouring blocks have in common.
-    neighbours: float = 0.648
+    neighbours: float = 0.667
     # What a row costs, in lines, if it is: padding; short; partly padding; across two lines.
-    padding: float = 1.63
-    short_row: float = 0.614
-    overhang: float = 1.08
-    straddle: float = 0.598
+    padding: float = 1.97
+    short_row: float = 0.586
+    overhang: float = 0.956
+    straddle: float = 0.345
+    # The share by which the lines grow for each halving of the swizzle, if a tile is not a whole number of panels.
+    narrow_swizzle: float = 0.125
     # For each row that begins within a sector, if all SMs fetch at once. L2 serves few of those at a time.
-    split_row: float = 0.00317
+    split_row: float = 0.003
     # The share of a pair's common operand that each block still pays for, and what keeping in step adds to a tile.
-    multicast: float = 0.802
-    pairing: float = 0.633
+    multicast: float = 0.817
+    pairing: float = 0.669
     # From asking for a stage to having it, which the ring of stages has to cover.
-    latency: float = 0.802
+    latency: float = 0.732
     # Moving a line also takes power, which lowers the clock even where the move itself is hidden. So does a busy SM.
-    fetch_power: float = 0.000188
-    crowded_power: float = 0.142
+    fetch_power: float = 0.000225
+    crowded_power: float = 0.195
     # The share by which MMAs slow down where one warpgroup alone issues them, and where each holds two fragments.
-    lone_group: float = 0.00203
-    tall_group: float = 0.0172
+    lone_group: float = 0.00136
+    tall_group: float = 0.0125
     # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
-    tile: float = 0.0273
-    store: float = 2.54e-05
-    transposed_store: float = 3.79e-05
-    last_store: float = 1.77e-05
-    # For each stage of the ring, and for ping-pong, once.
-    stage: float = 0.00442
-    pingpong: float = 0.0183
-    dram_byte: float = 3.21e-07
-    written_byte: float = 4.19e-07
+    tile: float = 0.0243
+    store: float = 3.34e-05
+    transposed_store: float = 4.38e-05
+    last_store: float = 2.31e-05
+    # For each stage of the ring, for ping-pong and for a swapped tile, once.
+    stage: float = 0.00336
+    pingpong: float = 0.0103
+    swapped: float = 0.0954
+    dram_byte: float = 3.2e-07
+    written_byte: float = 3.63e-07
     # DRAM reaches half its bandwidth with this many MiB asked for at once.
-    starvation: float = 0.0109
+    starvation: float = 0.00483
     # DRAM's time grows by this share if each row is read only one line at a time, and by less for longer runs.
-    scattering: float = 0.0212
-    strided_scattering: float = 0.0125
+    scattering: float = 0.0225
+    strided_scattering: float = 0.0229
     # Adding the parts of K in a second kernel: at least, for each part, and for each element of each.
-    second_kernel: float = 1.39
-    partial_sum: float = 0.125
-    partial_element: float = 1.79e-06
+    second_kernel: float = 1.13
+    partial_sum: float = 0.152
+    partial_element: float = 2.05e-06
     # Adding them in the last program to finish: at least, and for each element of each part of one tile.
-    join: float = 2.85
-    joined_element: float = 4.63e-05
+    join: float = 3.07
+    joined_element: float = 5.2e-05
     # Programs at different steps share nothing in L2, which slows their fetches by this share.
-    out_of_step: float = 2.41
+    out_of_step: float = 1.02
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
-    overlap: float = 9.96
-    dram_overlap: float = 3.45
+    overlap: float = 12.8
+    dram_overlap: float = 4.37
 
 
 # The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
 _PROMOTION = 0.035
+# What a copy before a product adds at least, since the product can fetch nothing until it has ended.
+_COPY_LAUNCH = 2.2
 
 
 def costs_on(device: tw.Device) -> Costs:
@@ -198,7 +203,7 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
         costs.partial_sum + costs.partial_element * batches * accumulators * m * n
     )
     joining = costs.join + costs.joined_element * elements * np.ceil(parts)
-    start = costs.launch + costs.stage * _stages(problem, tiles)
+    start = costs.launch + costs.swapped * tiles.swapped + costs.stage * _stages(problem, tiles)
     return np.asarray(start + waves + ends + tiles.split * summing + tiles.stream_k * joining)
 
 
@@ -259,6 +264,7 @@ def _lines(operand: Operand, extent: Any, whole: Any, itemsize: int, costs: Cost
     straddles = operand.straddles | ((extent % panel > 0) & (extent < whole))
     share_of_line = np.where(is_short, width / panel, 1)
     rows = panels * (np.where(is_short, costs.short_row, 1) + costs.straddle * straddles * share_of_line)
+    rows = rows * (1 + costs.narrow_swizzle * np.where(is_short, 0, np.log2(panel / np.gcd(extent, panel))))
     # Where there are few tiles, all wait for the one that hangs over the edge.
     overhangs = (whole % np.where(is_short, extent, panel) > 0) / np.sqrt(_ceil(whole, extent))
     return np.where(operand.across, panel * (rows + costs.overhang * overhangs * (1 - operand.is_widened)), along)
@@ -272,4 +278,4 @@ def _split_rows(operand: Operand, extent: Any, whole: Any, itemsize: int) -> Any
 def copy_time(size_bytes: int, device: tw.Device) -> float:
     """Of a kernel that copies an operand ahead of the product, which then finds it in L2."""
     costs = costs_on(device)
-    return costs.second_kernel + size_bytes * (costs.dram_byte + costs.written_byte)
+    return _COPY_LAUNCH + size_bytes * (costs.dram_byte + costs.written_byte)

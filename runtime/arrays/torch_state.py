@@ -26,7 +26,7 @@ def under_dynamo() -> bool:
 
 def jit_tracing_test() -> Callable[[], bool]:
     torch = sys.modules.get("torch")
-    return torch._C._is_tracing if torch else lambda: False  # type: ignore[no-any-return]
+    return torch._C._is_tracing if torch else lambda: False
 
 
 def is_autocasting() -> bool:

@@ -105,18 +105,27 @@ class Gpu:
             )
         with self._loading, context.active():
             if binary.cubin not in context.loaded:
-                module = call(cu.cuModuleLoadData, self._image_of(binary))
+                module = self._module_of(binary)
                 function = call(cu.cuModuleGetFunction, module, launch.name.encode())
                 limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call(cu.cuFuncSetAttribute, function, limit, launch.shared_bytes)
                 context.loaded[binary.cubin] = function, self._resident_programs(function, binary, context.sms)
         return context.loaded[binary.cubin]
 
-    def _image_of(self, binary: Binary) -> bytes:
+    def _module_of(self, binary: Binary) -> Any:
         """The driver assembles another target's PTX for this GPU."""
         if self.target is self._target:
-            return binary.cubin
-        return re.sub(r"(?m)^\.target \w+", f".target {self._target}", binary.ptx).encode() + b"\0"
+            return call(cu.cuModuleLoadData, binary.cubin)
+        ptx = re.sub(r"(?m)^\.target \w+", f".target {self._target}", binary.ptx)
+        status, module = cu.cuModuleLoadData(ptx.encode() + b"\0")
+        if status == cu.CUresult.CUDA_ERROR_INVALID_PTX:
+            raise LaunchError(
+                f"{binary.launch.name} has an instruction of {self.target} that an {self.name} lacks, such as one "
+                "for block scales; unset TILEWRIGHT_TARGET, or run it under tw.simulate()"
+            )
+        if status:
+            raise failure("cuModuleLoadData", status)
+        return module
 
     def _resident_programs(self, function: Any, binary: Binary, sms: int) -> int:
         launch = binary.launch

@@ -40,7 +40,8 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
 
     try:
         site = _sites.get(function)
-        if not site or simulation.get() or not (call := site.read(args, kwargs)):
+        call: Any = site and not simulation.get() and site.read(args, kwargs)
+        if not call:
             site, call = _read(function, args, kwargs, callee)
     except (Unreadable, RuntimeError):  # PyTorch raises the latter for tensors without strides or memory
         site = None
@@ -59,13 +60,18 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     elif site.is_jit_tracing():
         # Its extents are tensors, so no recent call is ever found.
         return function(*args, **kwargs)
-    elif not (found := _known_plan(site, context, call, callee)):
-        first = FirstCall(function, args, kwargs, callee, site, context, call)
-        if found is False or not (found := first.trace()):
-            return first.run()
-    elif key and _recent.is_worth_keeping(key):
-        _recent.put(key, found, call.weight)
-        site.misses.count = 0
+    else:
+        try:
+            found = site.tree.find(context, call.layouts, call.scalars, call.addresses)
+        except Exception:  # the long way says what is wrong
+            found = None
+        if not (found := found or _recorded(site, context, call, callee, is_dead_end=found is False)):
+            first = FirstCall(function, args, kwargs, callee, site, context, call)
+            if found is False or not (found := first.trace()):
+                return first.run()
+        elif key and _recent.is_worth_keeping(key):
+            _recent.put(key, found, call.weight)
+            site.misses.count = 0
 
     if recorder and not recorder.carries_out_plans:
         return function(*args, **kwargs)
@@ -97,18 +103,11 @@ def _read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], callee: 
     return site, call
 
 
-def _known_plan(site: Site, context: Context, call: Reading, callee: Callee) -> Any:
-    """A plan with its values; or None if a trace may give one; or False if only a recording can."""
-    if callee is not Callee.LAUNCHER:
-        try:
-            found = site.tree.find(context, call.layouts, call.scalars, call.addresses)
-        except Exception:  # the long way says what is wrong
-            found = None
-        if found:
-            return found
-        if callee is Callee.KERNEL and site.tree.is_full:
-            site.tree = new_tree(callee)
-        if found is None and not site.tree.is_full:
-            return None
+def _recorded(site: Site, context: Context, call: Reading, callee: Callee, is_dead_end: bool) -> Any:
+    """Where the tree has none: a recording's plan; or None if a trace may give one; or False if it cannot."""
+    if callee is Callee.KERNEL and site.tree.is_full:
+        site.tree = new_tree(callee)
+    if callee is not Callee.LAUNCHER and not is_dead_end and not site.tree.is_full:
+        return None
     plan = None if recording.get() else recorded_plan(site, context, call)
     return (plan, ()) if plan else False

@@ -30,4 +30,5 @@ def test_an_unknown_path_is_refused(capsys):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", paths.PATHS)
 def test_each_path_is_right_on_the_gpu(name):
-    assert selftest._fault(paths.PATHS[name]) is None
+    fault = selftest._fault(paths.PATHS[name])
+    assert fault is None, fault

@@ -43,7 +43,8 @@ def _quotient(x: Any, y: Any) -> Any:
 
 def _offset_erf(x: Any) -> Any:
     """Within 2^-22, in half the instructions of an `erf` whose relative error is small."""
-    distance, log2_tail = tw.minimum(tw.abs(x) * math.sqrt(2), TAIL_END), LOG2_TAIL[0]
+    distance = tw.minimum(tw.abs(x) * math.sqrt(2), TAIL_END)
+    log2_tail: Any = LOG2_TAIL[0]
     for coefficient in LOG2_TAIL[1:]:
         log2_tail = distance * log2_tail + coefficient
     return tw.copysign(1 - 2 * tw.exp2(log2_tail), x)

@@ -63,7 +63,7 @@ def _async_load(lowering: Lowering, op: tw.AsyncLoad) -> None:
             with only_if(
                 all_of(*(reached[axis] < left[axis] or less(thread[axis], left[axis]) for axis in range(rank)))
             ):
-                text = f"cp.async.cg.shared.global{__import__('os').getenv('TW_L2', '.L2::128B')} [$0], [$1], {CHUNK_BYTES}{'' if is_whole else ', $2'};"
+                text = f"cp.async.cg.shared.global.L2::128B [$0], [$1], {CHUNK_BYTES}{'' if is_whole else ', $2'};"
                 assembly(text, [], operands)
         scf.YieldOp([])
 

@@ -7,9 +7,10 @@ from tilewright.core.launch import GRID_COUNTERS
 from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
-from tilewright.pipelines.analysis.flow import is_tile_loop
+from tilewright.pipelines.analysis.flow import is_tile_loop, serial_loops
 from tilewright.pipelines.analysis.host_work import work_of
 from tilewright.pipelines.analysis.phases import programs_wait
+from tilewright.pipelines.analysis.views import is_global_access
 from tilewright.pipelines.ir.integer import Index, Int, less, truth, value_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import ancestors, before, block_of, constant, replace, terminator
@@ -24,8 +25,11 @@ def deal_tiles(kernel: Kernel) -> None:
     A program that starts late, or whose tiles take long, then takes fewer. With cluster launch control, each tile of a
     kernel's only loop has a program, and those that run cancel the others and take their tiles. That needs no counter,
     and lets the GPU start programs on SMs that come free.
+
+    On Hopper it is the default if a loop of dots adds to global memory, which slows some SMs more than others.
     """
-    if not kernel.options.dynamic or kernel.walk(tw.JoinParts):
+    is_wanted = _adds_at_every_step(kernel) if kernel.options.dynamic is None else kernel.options.dynamic
+    if not is_wanted or kernel.walk(tw.JoinParts):
         return
     loops = [op for op in kernel.walk(scf.ForOp) if is_tile_loop(op)]
     can_cancel = kernel.target.has(Feature.LAUNCH_CONTROL) and not programs_wait(kernel) and work_of(kernel) is not None
@@ -43,6 +47,15 @@ def deal_tiles(kernel: Kernel) -> None:
             _take_from_counter(loop, counter, _count_earlier_tiles(around[0], loop))
         else:
             kernel.remark(loop, "tiles are dealt out in turn, because this loop has no form that tw.tiles gives")
+
+
+def _adds_at_every_step(kernel: Kernel) -> bool:
+    mma, options = kernel.target.mma, kernel.options
+    if mma is None or mma.name != "wgmma" or options.cluster or options.pingpong or options.persistent is not None:
+        return False
+    with_dots = {loop for dot in kernel.walk(tw.Dot) for loop in serial_loops(dot)[:1]}
+    additions = filter(is_global_access, kernel.walk(tw.AtomicAdd))
+    return any(with_dots.intersection(serial_loops(op)) for op in additions)
 
 
 def _count_earlier_tiles(groups: scf.ForOp, loop: scf.ForOp) -> Index:

@@ -122,17 +122,10 @@ def _run_ahead(feed: _Feed) -> None:
         for later in range(max(ahead, 1)):
             start_copies(statements, index(loop.lowerBound), later)
     if ahead:
-        import os
-
-        mode = os.getenv("TW_PLACE", "0")
-        products = [op for op in loop.body if isinstance(op, tw.Product)] or statements[-1:]
-        place = {
-            "0": lambda: after(products[0], statements[0]),
-            "1": lambda: before(products[1 % len(products)], statements[0]),
-            "2": lambda: before(products[0], statements[0]),
-            "3": lambda: before(products[2 % len(products)], statements[0]),
-        }[mode]
-        with place():
+        # Just before a product, the copies are issued while its operands come from shared memory. Of several slots the
+        # last has only now been released, so the slowest warp gets one product's time to do that.
+        products = [op for op in loop.body if isinstance(op, tw.Product)] or [feed.slots[-1][-1]]
+        with before(products[min(len(feed.slots) > 1, len(products) - 1)], statements[0]):
             start_copies(statements, index(loop.induction_variable), ahead)
     else:
         releases = [op for op in loop.body if isinstance(op, tw.Release) and op.ring == feed.ring.ring]

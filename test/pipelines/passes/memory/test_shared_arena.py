@@ -134,6 +134,7 @@ def test_buffers_that_cannot_fit_are_listed_with_their_lines():
 
 
 @pytest.mark.gpu
+@needs.large_shared_memory
 def test_the_runtime_opts_in_to_each_size():
     from concurrent.futures import ThreadPoolExecutor
 

@@ -11,10 +11,10 @@ func.func @each_step_starts_the_copies_of_the_next(
   // CHECK-COUNT-2: "tw.async_load"
   // CHECK:         scf.for
   // CHECK:         "tw.wait"
-  // CHECK:         "tw.mma_sync"
+  // CHECK-NOT:     "tw.mma_sync"
   // CHECK:         scf.if
   // CHECK-COUNT-2: "tw.async_load"
-  // CHECK-COUNT-7: "tw.mma_sync"
+  // CHECK-COUNT-8: "tw.mma_sync"
   // CHECK-NOT:     tw.role
   %c0 = arith.constant 0 : i32
   %c128 = arith.constant 128 : i32

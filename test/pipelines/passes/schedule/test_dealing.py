@@ -127,3 +127,18 @@ def test_a_dependent_kernel_prefetches_before_its_wait_and_loads_after_it(device
     assert (out == wanted).all()
     *_, load_role = device.launches[0].ptx.partition("cp.async.bulk.prefetch")
     assert 0 < load_role.index("griddepcontrol.wait") < load_role.index("cp.async.bulk.tensor")
+
+
+@tw.jit
+def add_each_step(x, out):
+    for (m,) in tw.tiles(x.shape[:1], (64,)):
+        for n in range(0, x.shape[0], 64):
+            out.atomic_add((n, 0), tw.dot(x.load((n, 0), (64, 64)), x.load((m, 0), (64, 64))))
+
+
+def test_tiles_that_add_at_each_step_come_from_a_counter_on_hopper(device):
+    x, out = RANDOM.integers(-2, 3, (192, 64)).astype(np.float16), np.zeros((192, 64), np.float32)
+    add_each_step[2](x, out)
+    np.testing.assert_array_equal(out, x @ x.reshape(3, 64, 64).sum(0))
+    assert ("atom.relaxed.gpu.global.add" in device.launches[0].ptx) == (device.mma == "wgmma")
+    assert "atom.relaxed" not in add_each_step.options(dynamic=False).compile(x, out).ptx
