@@ -12,15 +12,23 @@ import tilewright as tw
 from tilewright.kernels import load_quantized
 
 # A tile is a few rows of weights, so that even a small matrix gives every SM some.
-ROWS, DEPTH = 8, 1024
+ROWS, ROW_BYTES = 8, 2048
+# A stage holds two such tiles at most, and their part of the input and of the norm.
+STAGE_BYTES, MOST_STAGES = (2 * ROWS + 4) * ROW_BYTES, 4
 # Unpacking leaves no time to multiply, so quantized weights go to the tensor cores, whose tiles are taller.
 QUANTIZED_ROWS, QUANTIZED_DEPTH, QUANTIZED_PARTS = 64, 256, 4
+EMBEDDED = 1024
 
 
 def streaming(step):
-    """A kernel that loads before the last one ends. A dot's ring would fill an SM, so it is made to leave half."""
+    """A kernel that starts to load before the last one ends, into a ring that leaves room for other blocks."""
     kernel = tw.jit(step, dependent=True, prefetch=True, warps=4)
-    return lambda *args: kernel.options(occupancy=2 if is_quantized(args) else None)(*args)
+
+    def launch(*args):
+        stages = min(MOST_STAGES, tw.device_of(args[0]).shared_bytes // STAGE_BYTES)
+        (kernel.options(occupancy=2) if is_quantized(args) else kernel.options(stages=stages))(*args)
+
+    return launch
 
 
 def is_quantized(value):
@@ -56,7 +64,7 @@ def project(matrices, row, rows, x, norm=None, eps=0.0, span=None):
     The norm's factor is the same for every term, so it is applied to the sums, and `x` is read only once.
     """
     uses_dot = rows == QUANTIZED_ROWS
-    tile = rows, QUANTIZED_DEPTH if uses_dot else DEPTH
+    tile = rows, QUANTIZED_DEPTH if uses_dot else ROW_BYTES // max(each.values.dtype.itemsize for each in matrices)
     sums, squares = [tw.zeros((rows, 8) if uses_dot else tile) for _ in matrices], tw.zeros(tile[1])
     for k in range(*span or (0, x.shape[0]), tile[1]):
         part = x.load(k, tile[1]).to(tw.float32)
@@ -139,6 +147,6 @@ def embed(embeddings, tokens, given, length, best, hidden):
     """Begins a step, with the prompt's next token if any of the `given` is left, and otherwise with the sampled one."""
     position = length[0]
     token = tw.where(position < given[0], tokens[position], best[0].to(tw.int32))
-    for k in range(0, hidden.shape[0], DEPTH):
-        hidden.store(k, embeddings.load((token, k), (1, DEPTH))[0])
+    for k in range(0, hidden.shape[0], EMBEDDED):
+        hidden.store(k, embeddings.load((token, k), (1, EMBEDDED))[0])
     tokens[position], length[0], best[0] = token, position + 1, -(2**63)
