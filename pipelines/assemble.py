@@ -26,6 +26,12 @@ _SOURCE_FILE = re.compile(r'^(\s*\.file\s+\d+ ")(.*)"$', re.MULTILINE)
 _TARGET = re.compile(r"^\.target \w+", re.MULTILINE)
 _ELF_HEADER = struct.Struct("<32xQQ6xHHHH")
 _ESCAPE = re.compile(r"\\.")
+# Where only half of such a sum is used, ptxas 13.0 and 13.1 take a constant operand for zero.
+_PAIRED_SUM = re.compile(r"\badd\.[su]16x2\s+(\S+), (\S+), (\S+);")
+_TWO_SUMS = (
+    r"{ .reg .b16 half<4>; mov.b32 {half0, half1}, \2; mov.b32 {half2, half3}, \3; "
+    r"add.s16 half0, half0, half2; add.s16 half1, half1, half3; mov.b32 \1, {half0, half1}; }"
+)
 
 
 def _only_container(module: ir.Module) -> gpu.GPUModuleOp:
@@ -51,6 +57,7 @@ def to_ptx(module: ir.Module) -> str:
     ptx = gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0")
     # LLVM may have been given the target's baseline.
     ptx = _TARGET.sub(f".target {target}", ptx) if target else ptx
+    ptx = _PAIRED_SUM.sub(_TWO_SUMS, ptx)
     return _SOURCE_FILE.sub(lambda line: line[1] + _ESCAPE.sub(_in_octal, line[2]) + '"', ptx)
 
 

@@ -193,13 +193,13 @@ class Program:
             axis, step = self.pick(0, self.random.randrange(len(sizes))), self.pick(2, 2, 3, -1, -2)
             sizes[axis] *= abs(step)
             suffix = f"[{':, ' * axis}{self.pick('', 1, self.index()) if step > 0 else ''}::{step}]{suffix}"
-        if self.chance(0.04) and len(sizes) > 1 and not is_empty:
+        if is_folded := self.chance(0.04) and len(sizes) > 1 and not is_empty:
             suffix, sizes = f".reshape({listed([-1, *sizes[1:]])}){suffix}", [sizes[0] * sizes[1], *sizes[2:]]
         if self.chance(0.15):
             axis = self.pick(0, self.random.randrange(len(sizes) + 1))
             sizes.insert(axis, 3)
             suffix = f"[{':, ' * axis}{self.index()}]{suffix}"
-        if self.counters and self.chance(0.03):
+        if self.counters and self.chance(0.03) and not is_folded:
             return f"{self.tensor(sizes, dtype, members=2)}[{self.pick(*self.counters)} % 2]{suffix}"
         name = self.tensor(sizes, dtype, is_input=True)
         self._inputs += [] if is_empty else [(name, len(sizes), dtype)]

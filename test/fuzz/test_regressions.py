@@ -223,3 +223,16 @@ def test_gathered_rows_that_are_selected_reach_shared_memory_a_word_at_a_time():
     with tw.simulate("sm_80"):
         gathered(x, w, out)
     np.testing.assert_array_equal(out, x[np.arange(72) % 5 + np.arange(72) % 9, ::2] @ w)
+
+
+def test_int16_is_not_added_in_pairs_which_some_ptxas_get_wrong(device):
+    @tw.jit(warps=4)
+    def remainders(x, out):
+        buffer = tw.shared((17, 17), tw.int16)
+        buffer.store((0, 0), x.load((0, 0), (17, 34)).view(tw.int16) % 61)
+        out.store((0, 0), buffer.load((0, 0), (17, 17)))
+
+    x, out = digits(17, 34, dtype=np.int8), np.zeros((17, 17), np.int16)
+    remainders[1](x, out)
+    np.testing.assert_array_equal(out, x.view(np.int16) % 61)
+    assert "add.s16x2" not in device.launches[0].ptx
