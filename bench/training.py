@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
@@ -25,12 +27,12 @@ def train(backend: str, steps: int, is_tiny: bool) -> tuple[list[float], float]:
     loss_of = torch.compile(lambda given: model(given, labels=given, use_cache=False).loss, backend=backend)
     if not is_tiny:
         torch.cuda.reset_peak_memory_stats()
-    for step in range(steps):
-        (loss := loss_of(batches[step % _BATCHES])).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
-    torch._dynamo.reset()
+    with tw.simulate() if is_tiny and backend == "tilewright" else contextlib.nullcontext():
+        for step in range(steps):
+            (loss := loss_of(batches[step % _BATCHES])).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.item())
     return losses, 0 if is_tiny else torch.cuda.max_memory_allocated() / 2**30
 
 
@@ -39,9 +41,10 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--simulate", action="store_true", help="train a tiny model on the simulator")
     options = parser.parse_args()
-    theirs, their_peak = train("inductor", options.steps, options.simulate)
-    with tw.simulate() if options.simulate else contextlib.nullcontext():
-        ours, our_peak = train("tilewright", options.steps, options.simulate)
+    runs = [(backend, options.steps, options.simulate) for backend in ("inductor", "tilewright")]
+    # Each has a process of its own, so that nothing which one leaves behind counts against the other.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        (theirs, their_peak), (ours, our_peak) = (pool.submit(train, *run).result() for run in runs)
     print("step  Inductor  Tilewright")
     for step, (one, other) in enumerate(zip(theirs, ours, strict=True)):
         print(f"{step:4}  {one:8.4f}  {other:10.4f}")
