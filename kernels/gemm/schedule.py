@@ -241,8 +241,9 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
     if not (promote or device.mma.joins_blocks or is_warp_level):
         schedules += [replace(s, cluster=2) for s in schedules if tuple(sorted(s.tile)) in _PAIRED_TILES]
     schedules += [replace(schedule, split=True) for schedule in divisible]
-    schedules += [replace(schedule, stream_k=True) for schedule in divisible if not is_warp_level]
-    # Ping-pong takes no epilogue inputs by TMA.
+    # Neither stream-K nor ping-pong takes epilogue inputs by TMA, and only a short tile can afford to wait for them.
+    shared = [s for s in divisible if not is_warp_level and not (reads_tiles and s.rows > FRAGMENT_ROWS)]
+    schedules += [replace(schedule, stream_k=True) for schedule in shared]
     if accumulators == 1 and not (promote or reads_tiles) and problem.itemsize == 2 and device.mma.name == "wgmma":
         schedules += [Schedule(*tile, STEP_BYTES // 2, pingpong=True) for tile in _PINGPONG_TILES]
     return schedules, as_tiles(schedules, problem.itemsize)

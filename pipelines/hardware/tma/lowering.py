@@ -37,6 +37,7 @@ from tilewright.pipelines.lowering.context import (
     CLUSTER,
     SHARED,
     Lowering,
+    advance,
     lowers,
     pointer_type,
     rolled_loop,
@@ -102,11 +103,12 @@ class _Copy:
                 at[:0] = BOUND_UNIT, window.start(own) + size
         return [value_of(number) for number in reversed(at)]
 
-    def pointer(self, corner: list[Index]) -> ir.Value:
+    def offset(self, corner: list[Index]) -> Index:
+        """In the arena."""
         if isinstance(self._op, tw.TmaLoad):
             corner = [at + part.start for at, part in zip(corner, self._op.filled, strict=True)]
         offset = unswizzled_offset(self.layout, row_of(self.layout, corner), corner[self.layout.dense])
-        return self._lowering.shared(self._lowering.address(self._op.buffer) + offset)
+        return self._lowering.address(self._op.buffer) + offset
 
 
 @lowers(tw.TmaLoad)
@@ -163,7 +165,7 @@ def _issue_load(
         for step in boxes.corners(shape, copy.box):
             corner = [a + b for a, b in zip(first, step, strict=True)]
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-                emit("llvm.addrspacecast", [copy.pointer(corner)], pointer_type(CLUSTER)),
+                emit("llvm.addrspacecast", [lowering.shared(copy.offset(corner))], pointer_type(CLUSTER)),
                 copy.map,
                 copy.coordinates(corner),
                 barrier,
@@ -189,10 +191,12 @@ def _store(lowering: Lowering, op: tw.TmaStore) -> None:
         part, (row, column), round_rows = (op.band, op.box[1] // op.across), *_own_patch(lowering, op)
         firsts = [[row + start, column] for start in range(0, op.box[0], round_rows)]
     copy = _Copy(lowering, op, part)
+    # If one lane alone names the arena, ptxas gives up uniform registers in all the loops around it.
+    arena = lowering.shared(0) if op.band else pinned([lowering.shared(0)])[0]
     with only_if(all_of(bool(op.band) or equal(lowering.warp, 0), lowering.is_elected)):
         for first, step in itertools.product(firsts, boxes.corners(part, copy.box)):
             corner = [a + b for a, b in zip(first, step, strict=True)]
-            source, coordinates = copy.pointer(corner), copy.coordinates(corner)
+            source, coordinates = advance(arena, copy.offset(corner)), copy.coordinates(corner)
             if op.add:
                 nvvm.CpAsyncBulkTensorReduceOp(copy.map, source, nvvm.TMAReduxKind.ADD, coordinates)
             else:

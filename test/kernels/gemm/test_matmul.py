@@ -145,6 +145,11 @@ def plan(m, n, k, accumulators=1):
     return matmul_schedule.plan(1, m, n, k, Product(tw.bfloat16, accumulators, False, tw.Device("sm_90a", 132)))[:2]
 
 
+def test_a_large_product_whose_epilogue_loads_tiles_does_not_share_steps():
+    product = Product(tw.bfloat16, 1, False, tw.Device("sm_90a", 132), reads_tiles=True)
+    assert not any(matmul_schedule.plan(1, m, 14336, 4096, product).schedule.stream_k for m in range(2048, 8193, 128))
+
+
 def test_tiles_shrink_to_fill_the_gpu_and_to_fit_the_accumulators():
     def area(size, accumulators=1):
         schedule, _ = plan(size, size, size, accumulators)
