@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 from collections import defaultdict
 from dataclasses import dataclass
@@ -21,17 +22,20 @@ def device_of(item):
 
 
 def in_turn(items):
-    """Every test runs on every target, and every case on some target: the targets take a test's cases in turn."""
+    """Every case runs on some target, and every test but a costly one on all: the targets take the cases in turn."""
     tests = defaultdict(lambda: defaultdict(list))
     for item in items:
         if (device := device_of(item)) in SIMULATED:
             tests[item.function][item.name.replace(device, "", 1)].append(item)
     left_out = set()
+    costly_turns = itertools.count()
     for cases in tests.values():
-        chosen = [runs[turn % len(runs)] for turn, runs in enumerate(cases.values())]
+        is_costly = next(iter(cases.values()))[0].get_closest_marker("costly")
+        turns = costly_turns if is_costly else itertools.count()
+        chosen = [runs[next(turns) % len(runs)] for runs in cases.values()]
         others = [run for runs in cases.values() for run in runs if run not in chosen]
         for run in others:
-            if device_of(run) in map(device_of, chosen):
+            if is_costly or device_of(run) in map(device_of, chosen):
                 left_out.add(run)
             else:
                 chosen.append(run)

@@ -33,6 +33,7 @@ def reference(tmp_path):
     return model
 
 
+@pytest.mark.costly
 def test_logits_and_greedy_tokens_match(device, example, reference, tmp_path):
     checkpoints, Llama = example
     model = Llama(checkpoints.from_folder(tmp_path, "cpu" if device.simulated else "cuda"), capacity=8)

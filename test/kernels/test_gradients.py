@@ -100,6 +100,7 @@ def test_linear_cross_entropy(compare, monkeypatch, largest_slab):
     compare(ours, theirs, (2, 5, 16), (600, 16), dtype=torch.float16, tolerance=2**-8)
 
 
+@pytest.mark.costly
 def test_cross_entropy_in_several_slabs_has_the_same_gradients_twice(device):
     generator, where = torch.Generator().manual_seed(0), "cpu" if device.simulated else "cuda"
     inputs = [torch.randn(rows, 16, generator=generator).to(where).requires_grad_() for rows in (70, 100)]

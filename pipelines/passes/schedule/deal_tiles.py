@@ -51,7 +51,9 @@ def deal_tiles(kernel: Kernel) -> None:
 
 def _adds_at_every_step(kernel: Kernel) -> bool:
     mma, options = kernel.target.mma, kernel.options
-    if mma is None or mma.name != "wgmma" or options.cluster or options.pingpong or options.persistent is not None:
+    if mma is None or not mma.is_asynchronous or mma.accumulator != "registers":
+        return False
+    if options.cluster or options.pingpong or options.persistent is not None:
         return False
     with_dots = {loop for dot in kernel.walk(tw.Dot) for loop in serial_loops(dot)[:1]}
     additions = filter(is_global_access, kernel.walk(tw.AtomicAdd))

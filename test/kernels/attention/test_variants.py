@@ -48,12 +48,14 @@ def assert_same_gradients(got, expected, inputs, randn):
 
 
 @pytest.mark.parametrize(("queries", "keys", "window"), [(70, 300, (130, 5)), (140, 100, (20, 0))])
+@pytest.mark.costly
 def test_a_window_with_grouped_heads(randn, queries, keys, window):
     q, k, v = inputs = randn(1, 2, queries, 40, grad=True), *(randn(1, 1, keys, d, grad=True) for d in (40, 24))
     expected, _ = reference(q, k, v, banded(*window, keys - queries))
     assert_same_gradients(attention(q, k, v, window=window), expected, inputs, randn)
 
 
+@pytest.mark.costly
 def test_deterministic_gradients_need_no_atomics(randn, device):
     q, k, v = inputs = randn(1, 4, 70, 32, grad=True), *(randn(1, 1, 200, 32, grad=True) for _ in range(2))
     expected, _ = reference(q, k, v, banded(math.inf, 0, 130))
@@ -66,6 +68,7 @@ def test_deterministic_gradients_need_no_atomics(randn, device):
 
 
 @pytest.mark.parametrize("is_additive", [False, True])
+@pytest.mark.costly
 def test_a_mask_may_hide_whole_rows(randn, is_additive):
     q, k, v = inputs = [randn(2, 1, length, 32, grad=True) for length in (20, 70, 70)]
     seen = randn(2, 1, 20, 70) > 0
@@ -75,6 +78,7 @@ def test_a_mask_may_hide_whole_rows(randn, is_additive):
     assert_same_gradients(attention(q, k, v, mask=bias if is_additive else seen), expected, inputs, randn)
 
 
+@pytest.mark.costly
 def test_keys_outside_a_range_may_be_nan(randn, device):
     q, k, v = randn(3, 2, 20, 64, grad=True), randn(3, 2, 150, 64), randn(3, 2, 150, 64)
     starts, stops = (torch.tensor(each, device=q.device) for each in ([5, -3, 90], [140, 2**40, 90]))
@@ -96,6 +100,7 @@ def capped_with_biases(s, b, h, i, j, cap, slopes, by_distance):
     return tw.where(j <= i, cap * tw.tanh(s / cap) - slopes[h] * (i - j) / 16 + by_distance[(i - j) % 8], -math.inf)
 
 
+@pytest.mark.costly
 def test_a_score_function_and_its_extras_are_differentiated(randn):
     q, k, v = (randn(1, 2, 40, 32, grad=True) for _ in range(3))
     slopes, table = (randn(length, dtype=torch.float32, grad=True) for length in (2, 8))
@@ -109,6 +114,7 @@ def test_a_score_function_and_its_extras_are_differentiated(randn):
     assert_same_gradients(got + lse[..., None], expected + totals[..., None], (q, k, v, slopes, table), randn)
 
 
+@pytest.mark.costly
 def test_dropout_draws_the_same_in_both_passes(randn):
     q, k, v = inputs = [randn(1, 2, 48, 48, grad=True) for _ in range(3)]
     with torch.no_grad():
@@ -125,6 +131,7 @@ def test_gradients_of_wide_heads_and_of_f32(randn, dim, dtype):
     assert_same_gradients(attention(q, k, v, causal=True), reference(q, k, v, banded(99, 0, 0))[0], inputs, randn)
 
 
+@pytest.mark.costly
 def test_packed_sequences_do_not_see_one_another(randn):
     q, k, v = inputs = randn(90, 2, 32, grad=True), randn(160, 1, 32, grad=True), randn(160, 1, 32, grad=True)
     q_ends, k_ends = [70, 70, 75, 85], [10, 14, 14, 155]

@@ -22,7 +22,8 @@ def test_wide_wgmmas_reach_the_h100s_published_rate(dtype, published):
 
 def test_a_step_of_a_gemm_agrees_with_the_fitted_model():
     costs = Costs()
-    fitted = (costs.multiply * 128 * 256 + costs.fetch_power * (128 + 256)) * CYCLES_IN_A_MICROSECOND
+    alone = costs.multiply * 128 * 256 + costs.fetch_power * (128 + 256)
+    fitted = alone * (1 + costs.crowded_power) * CYCLES_IN_A_MICROSECOND
     assert UNITS["wgmma"].latency(128, 256, 64, tw.bfloat16).busy == pytest.approx(fitted, rel=0.1)
 
 
