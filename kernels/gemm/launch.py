@@ -96,9 +96,8 @@ def _rearranged(a: tw.Array, b: list[tw.Array], sizes: Any, product: Product) ->
         transposes = transposes[0] and n >= _LEAST_REUSE, transposes[1] and m >= _LEAST_REUSE
     else:
         product = _with_layouts(product, a, b[0])
-        return _in_whole_lines(a) if product.a.across and product.a.straddles and _widening_pays(
-            m, n, k, product
-        ) else a, b
+        widens = product.a.across and product.a.straddles and _widening_pays(m, n, k, product)
+        return _in_whole_lines(a) if widens else a, b
     a = _copied(a) if transposes[0] else a
     return a, [(_copied(each.T).T if b_across else _copied(each)) if transposes[1] else each for each in b]
 

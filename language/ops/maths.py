@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from tilewright.core.dtypes import float32, float64
-from tilewright.core.normal_tail import LOG2_TAIL, TAIL_END
+from tilewright.core.normal_tail import TAIL_END, log2_tail
 from tilewright.language.builder import fail
 from tilewright.language.ops import arithmetic, casts, division
 from tilewright.language.values.promotion import arithmetic_dtype, at_least_32_bits
@@ -194,10 +194,8 @@ def _gelu(x: Tile) -> Tile:
         return 0.5 * x * _math("erfc", x * -math.sqrt(0.5))
     # By symmetry gelu(x) = relu(x) - |x| * P(X > |x|), which needs one polynomial and no branch.
     distance = arithmetic.minimum(abs(x), TAIL_END)
-    log2_tail = distance * LOG2_TAIL[0] + LOG2_TAIL[1]
-    for coefficient in LOG2_TAIL[2:]:
-        log2_tail = log2_tail * distance + coefficient
-    return relu(x) - distance * exp2(log2_tail)
+    log2_of_tail = log2_tail(distance)
+    return relu(x) - distance * exp2(log2_of_tail)
 
 
 def _gelu_by_tanh(x: Tile) -> Tile:

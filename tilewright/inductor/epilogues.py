@@ -15,7 +15,7 @@ import torch
 from torch.fx import Node
 
 import tilewright as tw
-from tilewright.core.normal_tail import LOG2_TAIL, TAIL_END
+from tilewright.core.normal_tail import TAIL_END, log2_tail
 from tilewright.inductor.graphs import example, is_tensor
 
 _FLOATS = torch.float16, torch.bfloat16, torch.float32
@@ -44,10 +44,7 @@ def _quotient(x: Any, y: Any) -> Any:
 def _offset_erf(x: Any) -> Any:
     """Within 2^-22, in half the instructions of an `erf` whose relative error is small."""
     distance = tw.minimum(tw.abs(x) * math.sqrt(2), TAIL_END)
-    log2_tail: Any = LOG2_TAIL[0]
-    for coefficient in LOG2_TAIL[1:]:
-        log2_tail = distance * log2_tail + coefficient
-    return tw.copysign(1 - 2 * tw.exp2(log2_tail), x)
+    return tw.copysign(1 - 2 * tw.exp2(log2_tail(distance)), x)
 
 
 _OPERATORS = {
