@@ -39,8 +39,9 @@ class Options:
     With `occupancy`, threads keep to so few registers that this many blocks fit on an SM, even if that spills. With
     `dynamic`, a block takes its next tile when it is ready for one, and not in a fixed order. Without `overlap`, a
     loop's statements keep their order; without `turns`, warpgroups start MMAs as they please. With `stream_k`, all
-    programs share the steps of the tiles that do not fill a last wave. With `prefetch`, a program asks L2 for its first
-    loads before it waits for its predecessor or for the grid. `passes` come from outside the project.
+    programs share the steps of the tiles that do not fill a last wave; with a `cluster` too, its blocks share those of
+    each tile. With `prefetch`, a program asks L2 for its first loads before it waits for its predecessor or for the
+    grid. `passes` come from outside the project.
     """
 
     warps: int | None = None
@@ -67,8 +68,8 @@ class Options:
                 object.__setattr__(self, name, int(value))
             if not least <= value <= most:
                 raise ValueError(f"{name} must be from {least} to {most}, not {value}")
-        if self.cluster not in (None, 1, 2, 4, 8):
-            raise ValueError(f"cluster must be 1, 2, 4 or 8, not {self.cluster}")
+        if self.cluster not in (None, 1, 2, 4, 8) and not self.stream_k:
+            raise ValueError(f"cluster must be 1, 2, 4 or 8, not {self.cluster}; other sizes need stream_k=True")
 
     def fixed(self) -> dict[str, int]:
         return {name: value for name in SCHEDULE_OPTIONS if (value := getattr(self, name)) is not None}

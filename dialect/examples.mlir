@@ -446,6 +446,17 @@ func.func private @join_parts(%counter: i32, %first: i32, %own: i32, %count: i32
   return
 }
 
+func.func private @hand_in(%part: tensor<64x64xf32>) {
+  %own = "tw.hand_in"(%part) {blocks = 4} : (tensor<64x64xf32>) -> tensor<64x64xf32>
+  return
+}
+
+func.func private @handed_in(%part: tensor<64x64xf32>) {
+  %own = "tw.hand_in"(%part) {blocks = 4} : (tensor<64x64xf32>) -> tensor<64x64xf32>
+  %other = "tw.handed_in"(%own) {rank = 3} : (tensor<64x64xf32>) -> tensor<64x64xf32>
+  return
+}
+
 func.func private @mma_sync(%a: tensor<64x16xf16>, %b: tensor<16x8xf16>, %acc: tensor<64x8xf32>) {
   %tile = "tw.mma_sync"(%a, %b, %acc) : (tensor<64x16xf16>, tensor<16x8xf16>, tensor<64x8xf32>) -> tensor<64x8xf32>
   return

@@ -7,6 +7,7 @@ from tilewright.dialect.attributes import INT
 from tilewright.dialect.declare import Attribute, Count, Op, Operand, Result, Stage, rule, writes
 from tilewright.dialect.interfaces import (
     NonNegative,
+    SameLayout,
 )
 from tilewright.dialect.layouts.registers import Layout, steps
 from tilewright.dialect.ops.accesses import Access
@@ -73,3 +74,46 @@ class AllGather(Op, name="all_gather", stage=Stage.ASYNC):
             return False
         spread = all(is_in_every_block(layout_of(source), shape_of(source)) for source in self.sources)
         return spread and is_unset_or_aligned(self.offset, 8)
+
+
+class HandIn(Op, name="hand_in", stage=Stage.ASYNC):
+    """Each of the cluster's `blocks` sends its `parts` to the first, which waits for them all. It needs no barrier.
+
+    `tiles` are the block's own parts. In the first block, `tw.handed_in` gives the others', until this op runs again.
+    Placement sets `offset`, where they land in shared memory.
+    """
+
+    parts = Operand(TILE, count=Count.MIXED)
+    tiles = Result(TILE, count=Count.MIXED)
+    blocks = Attribute(INT)
+    offset = Attribute(INT, None)
+
+    @SameLayout.computed
+    def same_layout(self) -> SameLayout:
+        return SameLayout([list(pair) for pair in zip(self.parts, self.tiles, strict=True)])
+
+    @rule("each part must have 32-bit elements and a result of its own type")
+    def tiles_match_parts(self) -> bool:
+        are_words = {bits_of(part) for part in self.parts} == {32}
+        return are_words and [each.type for each in self.parts] == [each.type for each in self.tiles]
+
+    @rule("there must be 2 to 8 blocks, and the offset must be a multiple of 16")
+    def blocks_are_in_range(self) -> bool:
+        return 2 <= self.blocks <= 8 and is_unset_or_aligned(self.offset, 16)
+
+
+class HandedIn(Op, name="handed_in", stage=Stage.ASYNC):
+    """In the first block of a cluster, what the block of this `rank` has handed in where this one had its `own`."""
+
+    own = Operand(TILE)
+    tile = Result(TILE)
+    rank = Attribute(INT)
+
+    @SameLayout.computed
+    def same_layout(self) -> SameLayout:
+        return SameLayout([[self.own, self.tile]])
+
+    @rule("the operand must come from a `tw.hand_in` and have the result's type, and the rank must be another block's")
+    def follows_hand_in(self) -> bool:
+        source = self.own.owner
+        return isinstance(source, HandIn) and 0 < self.rank < source.blocks and self.own.type == self.tile.type

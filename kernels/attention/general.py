@@ -1,7 +1,7 @@
 """Attention with masks, windows, score functions, packed sequences or pages, and for few queries on many keys.
 
 Where there are few queries, a tile's rows are those of several heads that share their keys, and the keys are split
-between tiles. A second loop then merges the parts, in a fixed order.
+between the blocks of a cluster, or else between tiles, whose parts a second loop merges. The order is always the same.
 """
 
 import math
@@ -13,6 +13,8 @@ from tilewright.kernels.attention.sequences import Packed, Paged, Sequence
 
 # A merge is all waiting, so its tiles are small, and spread over many SMs.
 _MERGED_VALUES = 2048
+# Over some keys: each row's top score, its sum of weights, and its weighted values.
+_Sums = tuple[tw.Tile, tw.Tile, tw.Tile]
 
 
 class Tiling(NamedTuple):
@@ -20,7 +22,8 @@ class Tiling(NamedTuple):
 
     A step's keys are loaded in so many `pieces`, each of which lies in one page. With `once`, one tile has all the
     queries for them. If `swapped`, the products are computed transposed, so that few rows need not be padded to the
-    tensor cores' 64. A merge takes so many `merged_parts` at a time.
+    tensor cores' 64. A merge takes so many `merged_parts` at a time. A tile walks its keys in so many `runs`, which
+    the blocks of a cluster can take at once.
     """
 
     heads: int
@@ -33,6 +36,7 @@ class Tiling(NamedTuple):
     once: bool = False
     swapped: bool = False
     merged_parts: int = 16
+    runs: int = 1
 
 
 @tw.jit
@@ -107,28 +111,49 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
     start, stop = rules.keys_seen(own, m, QUERIES)
     start = max(start // BN * BN, 0)
     if share is not None:
-        length = tw.cdiv(max(stop - start, 0), share[1] * BN) * BN
-        start, stop = max(start + share[0] * length, 0), min(start + (share[0] + 1) * length, stop)
+        start, stop = _share_of(start, stop, *share, BN)
 
-    top, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, DV))
-    # A swapped tile's keys lie in different warps, so its weights are summed only at the end.
-    total = tw.zeros((BM, BN if tiling.swapped else 1))
-    for n in range(start, stop, BN):
-        at = Place(own, heads, queries, n + tw.arange(BN)[None, :])
-        keys = [load_keys(k, n, column, width) for column, width in columns]
-        products = tw.zeros((BM, BN))
-        for query, key in zip(query_parts, keys, strict=True):
-            products = _dot(query, key.T, products, tiling.swapped)
-        mask = None if rules.mask is None else load_rows(rules.mask, own.first_key + n, BN)
-        scores = tw.where(rules.sees(at), rules.scores(products, at, mask), -math.inf)
-        top, weights, decay = weigh(scores, top, rules.unit)
-        total = total * decay + (weights if tiling.swapped else tw.sum(weights, 1, keepdims=True))
-        values = keys[0] if len(keys) > 1 else load_keys(v, n, 0, DV)
-        acc = _dot(rules.dropped(weights, at).to(q.dtype), values, acc * decay, tiling.swapped)
-    total = tw.sum(total, 1, keepdims=True)
+    def walk(start: Any, stop: Any) -> _Sums:
+        top, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, DV))
+        # A swapped tile's keys lie in different warps, so its weights are summed only at the end.
+        total = tw.zeros((BM, BN if tiling.swapped else 1))
+        for n in range(start, stop, BN):
+            at = Place(own, heads, queries, n + tw.arange(BN)[None, :])
+            keys = [load_keys(k, n, column, width) for column, width in columns]
+            products = tw.zeros((BM, BN))
+            for query, key in zip(query_parts, keys, strict=True):
+                products = _dot(query, key.T, products, tiling.swapped)
+            mask = None if rules.mask is None else load_rows(rules.mask, own.first_key + n, BN)
+            scores = tw.where(rules.sees(at), rules.scores(products, at, mask), -math.inf)
+            top, weights, decay = weigh(scores, top, rules.unit)
+            total = total * decay + (weights if tiling.swapped else tw.sum(weights, 1, keepdims=True))
+            values = keys[0] if len(keys) > 1 else load_keys(v, n, 0, DV)
+            acc = _dot(rules.dropped(weights, at).to(q.dtype), values, acc * decay, tiling.swapped)
+        return top, tw.sum(total, 1, keepdims=True), acc
+
+    if tiling.runs == 1:
+        top, total, acc = walk(start, stop)
+    else:
+        top, total, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, 1)), tw.zeros((BM, DV))
+        # A helper's loop over a few constants would be unrolled, and then could not be shared.
+        for run in range(tw.full((), tiling.runs, tw.int32)):
+            top, total, acc = _joined(
+                (top, total, acc), walk(*_share_of(start, stop, run, tiling.runs, BN)), rules.unit
+            )
     store_rows(out, averaged(acc, total, top, rules.unit, q.dtype))
     if lse is not None:
         store_rows(lse, rules.log_sum_exp(top, total)[:, 0])
+
+
+def _share_of(start: Any, stop: Any, number: Any, count: Any, step: int) -> tuple[Any, Any]:
+    length = tw.cdiv(max(stop - start, 0), count * step) * step
+    return max(start + number * length, 0), min(start + (number + 1) * length, stop)
+
+
+def _joined(first: _Sums, second: _Sums, unit: Any) -> _Sums:
+    top = tw.maximum(first[0], second[0])
+    older, newer = (tw.exp2((own[0] - top) * unit) for own in (first, second))
+    return top, first[1] * older + second[1] * newer, first[2] * older + second[2] * newer
 
 
 def _dot(a: tw.Tile, b: tw.Tile, acc: tw.Tile, swapped: bool) -> tw.Tile:

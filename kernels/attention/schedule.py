@@ -30,6 +30,7 @@ _HEAD_STEP = 64
 _FEW_QUERIES = 16
 # Fewer keys than this do not repay merging their splits.
 _LEAST_SPLIT = 512
+_MOST_CLUSTERED_KEYS = 8192
 # Tiles of so many rows are computed transposed.
 _SWAPPED_ROWS = 8, 16
 # What a block that decodes keeps in flight.
@@ -126,9 +127,10 @@ def _streams(q: tw.Array, k: tw.Array, device: tw.Device) -> bool:
 def general_options(q: tw.Array, k: tw.Array, tiling: Tiling, device: tw.Device) -> dict[str, int]:
     """Decoding is bound by DRAM, which serves a ring of the full depth more slowly than a shorter one."""
     stages = _DECODING_BYTES // (tiling.keys * max(sum(tiling.key_parts), tiling.value_dim) * k.dtype.itemsize)
+    options = {"stream_k": 1, "cluster": tiling.runs} if tiling.runs > 1 else {}
     if not tiling.once or not _streams(q, k, device) or stages < _LEAST_DECODING_STAGES:
-        return {}
-    return {"stages": min(stages, device.most_stages), "occupancy": 2, "warps": 4}
+        return options
+    return options | {"stages": min(stages, device.most_stages), "occupancy": 2, "warps": 4}
 
 
 def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.Device) -> int:
@@ -137,6 +139,11 @@ def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.De
         q.shape[0] * key_heads * tw.cdiv(q.shape[1] // key_heads, tiling.heads) * tw.cdiv(q.shape[2], tiling.queries)
     )
     return max(min(device.sms // tiles, tw.cdiv(keys, tiling.keys)), 1) if keys >= _LEAST_SPLIT else 1
+
+
+def suits_a_cluster(splits: int, tiling: Tiling, keys: int, device: tw.Device) -> bool:
+    """Whether a tile's parts are small, and either few, or so short that a quick merge beats having more of them."""
+    return tiling.swapped and splits > 1 and (splits <= device.cluster_blocks or keys <= _MOST_CLUSTERED_KEYS)
 
 
 def backward_tiles(q: tw.Array, v: tw.Array, is_plain: bool, device: tw.Device) -> tuple[tuple[int, ...], ...]:

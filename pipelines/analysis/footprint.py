@@ -4,6 +4,7 @@ from mlir import ir
 
 from tilewright.core.targets import WARP_SIZE
 from tilewright.dialect import ops as tw
+from tilewright.dialect.layouts.registers import extent
 from tilewright.dialect.layouts.shared import CHUNK_BYTES
 from tilewright.dialect.locations import error_at
 from tilewright.dialect.types import bits_of, layout_of
@@ -16,7 +17,7 @@ ADDRESS_BYTES = 4
 # Of the answer to a cancellation, which is aligned to its size.
 ANSWER_BYTES = 16
 # An op that owns some of the arena for the whole kernel, without being a buffer.
-Control = tw.NewRing | tw.NewRegion | tw.AllGather | tw.NextTile
+Control = tw.NewRing | tw.NewRegion | tw.AllGather | tw.HandIn | tw.NextTile
 
 
 def mailbox_of(kernel: Kernel) -> list[tw.AllGather]:
@@ -29,7 +30,7 @@ def cancellations(kernel: Kernel) -> list[tw.NextTile]:
 
 
 def controls_of(kernel: Kernel) -> list[Control]:
-    return [*kernel.walk((tw.NewRing, tw.NewRegion)), *mailbox_of(kernel), *cancellations(kernel)]
+    return [*kernel.walk((tw.NewRing, tw.NewRegion, tw.HandIn)), *mailbox_of(kernel), *cancellations(kernel)]
 
 
 def control_bytes(op: Control) -> int:
@@ -38,7 +39,13 @@ def control_bytes(op: Control) -> int:
         return 2 * ANSWER_BYTES
     if isinstance(op, tw.AllGather):
         return 2 * (MBARRIER_BYTES + whole_chunks(op.size))
+    if isinstance(op, tw.HandIn):
+        return CHUNK_BYTES + int(op.blocks - 1) * part_bytes(op)
     return 2 * MBARRIER_BYTES * int(op.stages) if isinstance(op, tw.NewRing) else ADDRESS_BYTES
+
+
+def control_alignment(op: Control) -> int:
+    return CHUNK_BYTES if isinstance(op, tw.HandIn) else min(control_bytes(op), MBARRIER_BYTES)
 
 
 def whole_chunks(size: int) -> int:
@@ -62,12 +69,15 @@ def shared_bytes(kernel: Kernel) -> int:
     return max(ends, default=0)
 
 
-def part_vectors(op: tw.JoinParts) -> int:
+def part_vectors(op: tw.JoinParts | tw.HandIn) -> int:
     """How many times a thread writes 16 bytes to hand over its part."""
     return -(-sum(bits_of(part) * layout_of(part).register_count for part in op.parts) // (8 * CHUNK_BYTES))
 
 
+def part_bytes(op: tw.JoinParts | tw.HandIn) -> int:
+    return part_vectors(op) * CHUNK_BYTES * extent(layout_of(op.parts[0]).warps) * WARP_SIZE
+
+
 def scratch_bytes(kernel: Kernel) -> int:
     """In global memory, for each program. There are fewer slots than programs and tiles together."""
-    slots = (part_vectors(op) * kernel.role_around(op).warps * WARP_SIZE for op in kernel.walk(tw.JoinParts))
-    return 2 * CHUNK_BYTES * max(slots, default=0)
+    return 2 * max(map(part_bytes, kernel.walk(tw.JoinParts)), default=0)

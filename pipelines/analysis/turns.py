@@ -75,6 +75,6 @@ def joins_warpgroups(op: object) -> bool:
     is_spread = isinstance(op, tw.Update | tw.NextTile) and op.spread
     return (
         is_spread
-        or isinstance(op, tw.TakeTurn | tw.AllGather | tw.JoinParts)
+        or isinstance(op, tw.TakeTurn | tw.AllGather | tw.JoinParts | tw.HandIn)
         or (isinstance(op, tw.Barrier) and not op.warp)
     )

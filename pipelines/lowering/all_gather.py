@@ -1,8 +1,7 @@
-"""Lowers `tw.all_gather`: each block sends its elements to the mailbox of every block, with `st.async`.
+"""Lowers `tw.all_gather`: each block sends its elements to the mailbox of every block.
 
-A cluster barrier that orders memory waits for all of the SM's stores to global memory. Here an mbarrier counts the
-bytes that arrive instead. The mailbox has two boxes, used in turn. A block fills one again only after it has heard from
-every other in between, and each of those spoke only once all its threads had finished with that box.
+The mailbox has two boxes, used in turn. A block fills one again only after it has heard from every other in between,
+and each of those spoke only once all its threads had finished with that box.
 """
 
 import math
@@ -23,7 +22,8 @@ from tilewright.pipelines.ir.integer import Condition, Index, all_of, equal, les
 from tilewright.pipelines.ir.rewrite import after, ancestors, before, emit, only_if, statement_in
 from tilewright.pipelines.lowering.barriers import PATIENCE
 from tilewright.pipelines.lowering.context import Lowering, Variable, lowers, storage_type
-from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined
+from tilewright.pipelines.lowering.mailboxes import address_in, send
+from tilewright.pipelines.lowering.registers import bitcast, elements, joined
 
 
 class _Mailbox:
@@ -60,25 +60,15 @@ def _positions(lowering: Lowering, tile: ir.Value) -> Iterator[tuple[Index, Cond
         yield position, real
 
 
-def _address(lowering: Lowering, offset: Index) -> ir.Value:
-    return emit("llvm.ptrtoint", [lowering.shared(offset)], int_type())
-
-
-def _in_block(address: ir.Value, rank: int) -> ir.Value:
-    return assembly(f"mapa.shared::cluster.u32 $0, $1, {rank};", [int_type()], [address], pure=True)[0]
-
-
-def _send(lowering: Lowering, tile: ir.Value, start: Index, cell: int, barrier: ir.Value) -> None:
-    text = f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b{8 * cell} [$0], $1, [$2];"
+def _send(lowering: Lowering, tile: ir.Value, start: Index, cell: int, barrier: Index) -> None:
     for part, (position, real) in zip(elements(lowering.get(tile)), _positions(lowering, tile), strict=True):
         if real is False:
             continue
         bits = bitcast(part, int_type(part.type.width))
         word = bits if bits.type.width == 8 * cell else emit("arith.extui", [bits], int_type(8 * cell))
         with only_if(real):
-            address = _address(lowering, start + position * cell)
             for rank in range(lowering.cluster):
-                assembly(text, inputs=[_in_block(address, rank), word, _in_block(barrier, rank)])
+                send([word], address_in(lowering, rank, start + position * cell), address_in(lowering, rank, barrier))
 
 
 def _receive(lowering: Lowering, tile: ir.Value, start: Index, cell: int) -> ir.Value:
@@ -115,7 +105,7 @@ def _all_gather(lowering: Lowering, op: tw.AllGather) -> list[ir.Value]:
         nvvm.MBarrierArriveExpectTxOp(None, lowering.shared(barrier), value_of(op.size))
     for position, (source, cell) in enumerate(zip(op.sources, op.cell_bytes, strict=True)):
         with only_if(lowering.is_first_copy(layout_of(source), across_blocks=False)):
-            _send(lowering, source, starts[position], cell, _address(lowering, barrier))
+            _send(lowering, source, starts[position], cell, barrier)
     nvvm.MBarrierTryWaitParityOp(lowering.shared(barrier), value_of(earlier // 2), value_of(PATIENCE))
     cells = zip(op.tiles, op.cell_bytes, strict=True)
     return [_receive(lowering, tile, starts[position], cell) for position, (tile, cell) in enumerate(cells)]

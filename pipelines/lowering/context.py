@@ -30,6 +30,7 @@ from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, equal
 from tilewright.pipelines.ir.kernel import Kernel, Role
 from tilewright.pipelines.ir.rewrite import at_start, block_arguments, emit, keep_rolled
 from tilewright.pipelines.lowering.carried import add_before_branches, carry_as_structs, carry_as_words
+from tilewright.pipelines.lowering.registers import pinned
 from tilewright.pipelines.plugins import OUTSIDE_LOWERINGS, blamed_on
 
 GENERIC, GLOBAL, SHARED, TMEM, CLUSTER = 0, 1, 3, 6, 7
@@ -234,6 +235,10 @@ class Lowering:
 
     def shared(self, offset: Index) -> ir.Value:
         return advance(self._arena, offset)
+
+    def shared_for_one_lane(self, offset: Index) -> ir.Value:
+        """Call it ahead of the branch. If one lane alone names the arena, the loops around lose uniform registers."""
+        return advance(pinned([self._arena])[0], offset)
 
     def parameter(self, kind: Any, position: int, axis: int = 0, recipe: MapRecipe | None = None) -> ir.Value:
         key, argument = Parameter(kind, position, axis, recipe), self.kernel.arguments[position]

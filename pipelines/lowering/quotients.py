@@ -5,6 +5,7 @@ range. See Brisebarre, Muller and Raina, "Accelerating correctly rounded floatin
 known in advance" (2004). The usual division takes twice the instructions, and a branch for each element.
 """
 
+import functools
 import itertools
 import math
 import struct
@@ -68,7 +69,7 @@ def _quotients(dividends: list[ir.Value], divisor: ir.Value, reciprocal: ir.Valu
     is_usual = all_of(
         arith.cmpf(arith.CmpFPredicate.OGE, divisor, constant(1 / _LARGEST_DIVISOR, divisor.type)),
         arith.cmpf(arith.CmpFPredicate.OLE, divisor, constant(_LARGEST_DIVISOR, divisor.type)),
-        *map(_is_moderate, dividends),
+        _are_moderate(dividends),
     )
     branch = scf.IfOp(truth(is_usual), [each.type for each in dividends], has_else=True)
     with ir.InsertionPoint(branch.then_block):
@@ -78,12 +79,14 @@ def _quotients(dividends: list[ir.Value], divisor: ir.Value, reciprocal: ir.Valu
     return list(branch.results)
 
 
-def _is_moderate(x: ir.Value) -> ir.Value:
-    """Doubling the bits drops the sign, and one less than a zero's is the largest number."""
-    bits, (least,) = bitcast(x, int_type()), struct.unpack("i", struct.pack("f", 1 / _LARGEST_DIVIDEND))
-    lowered = arith.addi(arith.addi(bits, bits), constant(-1, bits.type))
-    is_not_tiny = arith.cmpi(arith.CmpIPredicate.uge, lowered, constant(2 * least, bits.type))
-    is_not_huge = arith.cmpf(arith.CmpFPredicate.OLE, math_ops.absf(x), constant(_LARGEST_DIVIDEND, x.type))
+def _are_moderate(dividends: list[ir.Value]) -> ir.Value:
+    """Doubling the bits drops the sign, and one less than a zero's is the largest number. A NaN may pass."""
+    words = [bitcast(x, int_type()) for x in dividends]
+    (least,) = struct.unpack("i", struct.pack("f", 1 / _LARGEST_DIVIDEND))
+    smallest = functools.reduce(arith.minui, [arith.addi(arith.addi(x, x), constant(-1, x.type)) for x in words])
+    largest = functools.reduce(arith.maxnumf, map(math_ops.absf, dividends))
+    is_not_tiny = arith.cmpi(arith.CmpIPredicate.uge, smallest, constant(2 * least, smallest.type))
+    is_not_huge = arith.cmpf(arith.CmpFPredicate.OLE, largest, constant(_LARGEST_DIVIDEND, largest.type))
     return arith.andi(is_not_tiny, is_not_huge)
 
 

@@ -52,13 +52,13 @@ class KernelAccesses:
 
     def __init__(self, kernel: Kernel, paired: bool) -> None:
         self.tensors = GlobalAccesses(kernel)
-        # The blocks of a pair work on different tiles. Those of any other cluster work on the same one.
-        self.cluster_shares_tensors = kernel.cluster > 1 and not paired
+        # The blocks of a pair work on different tiles, and of those that hand in parts only the first writes.
+        self.cluster_shares_tensors = kernel.cluster > 1 and not paired and not kernel.walk(tw.HandIn)
         self._has_phases = bool(kernel.walk(tw.GridWait))
         self._pair_shares_tmem = any(op.paired for op in kernel.walk(tw.Mma))
 
         self._by_op: dict[ir.OpView, list[PlacedAccess]] = {}
-        if kernel.cluster > 1:
+        if self.cluster_shares_tensors or paired:
             self._by_op[kernel.function] = [PlacedAccess(kernel.function, STARTING, writes=True, remote=True)]
         last_role = next((role.block.owner for role in reversed(kernel.roles)), None)
         for op in kernel.walk():

@@ -191,8 +191,7 @@ def _store(lowering: Lowering, op: tw.TmaStore) -> None:
         part, (row, column), round_rows = (op.band, op.box[1] // op.across), *_own_patch(lowering, op)
         firsts = [[row + start, column] for start in range(0, op.box[0], round_rows)]
     copy = _Copy(lowering, op, part)
-    # If one lane alone names the arena, ptxas gives up uniform registers in all the loops around it.
-    arena = lowering.shared(0) if op.band else pinned([lowering.shared(0)])[0]
+    arena = lowering.shared(0) if op.band else lowering.shared_for_one_lane(0)
     with only_if(all_of(bool(op.band) or equal(lowering.warp, 0), lowering.is_elected)):
         for first, step in itertools.product(firsts, boxes.corners(part, copy.box)):
             corner = [a + b for a, b in zip(first, step, strict=True)]

@@ -11,8 +11,8 @@ from tilewright.dialect.layouts.shared import LINE_BYTES
 from tilewright.dialect.types import memory_of
 from tilewright.pipelines.analysis.buffers import rings_of
 from tilewright.pipelines.analysis.footprint import (
-    MBARRIER_BYTES,
     acquires_of,
+    control_alignment,
     control_bytes,
     controls_of,
     whole_chunks,
@@ -97,9 +97,7 @@ class Arena:
         sized = zip(self._groups, depths, strict=True)
         requests = [arena.Request(group.stride * depth, group.alignment, *always) for group, depth in sized]
         requests += [self._request(alloc, *self.liveness[alloc]) for alloc in self._private]
-        requests += [
-            arena.Request(size, min(size, MBARRIER_BYTES), *always) for size in map(control_bytes, self._controls)
-        ]
+        requests += [arena.Request(control_bytes(op), control_alignment(op), *always) for op in self._controls]
         placed = arena.place(requests)
 
         bases, others = placed[: len(self._groups)], placed[len(self._groups) :]

@@ -62,7 +62,7 @@ def choose_schedule(kernel: Kernel) -> None:
 
 def _spread_over_cluster(kernel: Kernel, elements: int) -> int:
     """Decides how many blocks share a tile of so many elements."""
-    blocks = kernel.options.cluster or min(_power_of_two(elements / _BLOCK_ELEMENTS), kernel.target.cluster_blocks)
+    blocks = min(_power_of_two(kernel.options.cluster or elements / _BLOCK_ELEMENTS), kernel.target.cluster_blocks)
     if blocks > 1:
         kernel.decide("cluster", blocks)
         kernel.remark(kernel.function, f"large tiles are spread over a cluster of {blocks} blocks")

@@ -29,7 +29,7 @@ def deal_tiles(kernel: Kernel) -> None:
     On Hopper it is the default if a loop of dots adds to global memory, which slows some SMs more than others.
     """
     is_wanted = _adds_at_every_step(kernel) if kernel.options.dynamic is None else kernel.options.dynamic
-    if not is_wanted or kernel.walk(tw.JoinParts):
+    if not is_wanted or kernel.walk((tw.JoinParts, tw.HandIn)):
         return
     loops = [op for op in kernel.walk(scf.ForOp) if is_tile_loop(op)]
     can_cancel = kernel.target.has(Feature.LAUNCH_CONTROL) and not programs_wait(kernel) and work_of(kernel) is not None

@@ -31,6 +31,10 @@ def pair_blocks(kernel: Kernel) -> None:
     """
     if (kernel.options.cluster or 1) == 1 or kernel.cluster > 1:
         return
+    if meetings := kernel.walk(tw.HandIn):
+        # Earlier passes would take a cluster to mean that tiles are spread over it.
+        kernel.decide("cluster", meetings[0].blocks)
+        return
     if not kernel.target.has(Feature.MULTICAST):
         kernel.remark(kernel.function, f"blocks are not clustered: {kernel.target} has no clusters")
         return

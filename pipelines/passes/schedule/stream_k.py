@@ -3,14 +3,18 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import arith, scf
 
+from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import MOST_MIXED, Stage
-from tilewright.dialect.types import bits_of, int_type, is_tile
+from tilewright.dialect.types import bits_of, element_of, int_type, is_tile
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.flow import dependencies, has_effect, is_tile_loop
+from tilewright.pipelines.analysis.phases import needs_one_block
+from tilewright.pipelines.ir.folds import Fold
 from tilewright.pipelines.ir.integer import (
     Condition,
     Index,
+    Int,
     any_of,
     choose,
     equal,
@@ -23,7 +27,17 @@ from tilewright.pipelines.ir.integer import (
     widened,
 )
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import after, before, constant, constant_of, only_user, terminator, users
+from tilewright.pipelines.ir.rewrite import (
+    after,
+    before,
+    clone_all,
+    constant,
+    constant_of,
+    only_if,
+    only_user,
+    terminator,
+    users,
+)
 from tilewright.pipelines.passes.registry import kernel_pass
 
 # A part of fewer steps does not repay its trip through memory, and the last of many parts takes long to add them.
@@ -39,15 +53,25 @@ def stream_k(kernel: Kernel) -> None:
     """Under `stream_k=True`, shares the steps of the tiles that do not fill a last wave evenly among all programs.
 
     The last program to finish its part of a tile adds the parts, always in the same order, and runs the epilogue.
+
+    With a `cluster`, its blocks share the steps of every tile, and hand their parts to the first through shared memory.
+    If there is a step for each block, the loop may combine their results in any way that involves no dot.
     """
-    if not kernel.options.stream_k or kernel.walk(tw.JoinParts):
+    if not kernel.options.stream_k or kernel.walk((tw.JoinParts, tw.HandIn)):
         return
     outer = [loop for loop in kernel.walk((scf.ForOp, scf.WhileOp)) if is_tile_loop(loop)]
     inner = [op for op in outer[0].regions[0].blocks[0] if _has_dots(op)] if len(outer) == 1 else []
-    if reason := _obstacle(kernel, outer, inner):
+    has_clusters = kernel.target.has(Feature.CLUSTERS) and not needs_one_block(kernel)
+    blocks = kernel.options.cluster or 1 if has_clusters else 1
+    reason = _obstacle(kernel, outer, inner)
+    fold = None if reason or blocks == 1 else Fold.of(inner[0], blocks)
+    if reason := reason or (None if fold else _obstacle_to_sums(inner[0])):
         kernel.remark(kernel.function, f"each program takes whole tiles, because {reason}")
-    else:
+    elif blocks == 1:
         _share_steps(outer[0], inner[0])
+    else:
+        kernel.remark(inner[0], f"a cluster of {blocks} blocks shares the steps of each tile")
+        _fold_in_cluster(outer[0], fold) if fold else _sum_in_cluster(outer[0], inner[0], blocks)
 
 
 def _has_dots(op: ir.OpView) -> bool:
@@ -64,9 +88,12 @@ def _obstacle(kernel: Kernel, outer: Sequence[ir.OpView], inner: Sequence[ir.OpV
         return "it writes before its dots have ended, or reads how many there are from memory"
     if tiles.induction_variable in needed_values or constant_of(loop.step) is None:
         return "its tiles may take different numbers of steps"
-    if not 0 < len(loop.results) <= MOST_MIXED or not all(_is_sum(loop, at) for at in range(len(loop.results))):
-        return "its loop of dots carries something other than their sums"
     return None
+
+
+def _obstacle_to_sums(loop: scf.ForOp) -> str | None:
+    are_sums = 0 < len(loop.results) <= MOST_MIXED and all(_is_sum(loop, at) for at in range(len(loop.results)))
+    return None if are_sums else "its loop of dots carries something other than their sums"
 
 
 def _is_sum(loop: scf.ForOp, position: int) -> bool:
@@ -82,6 +109,51 @@ def _is_sum(loop: scf.ForOp, position: int) -> bool:
     return [use.operand_number for use in value.uses] == [position]
 
 
+def _steps_of(loop: scf.ForOp) -> Index:
+    """In 64 bits, and one at least."""
+    lower, upper, step = (index(each) for each in (loop.lowerBound, loop.upperBound, loop.step))
+    return maximum((widened(maximum(upper, lower), 64) - lower + (step - 1)) // step, 1)
+
+
+def _sum_in_cluster(tiles: scf.ForOp, loop: scf.ForOp, blocks: int) -> None:
+    with before(loop):
+        rank, steps = Int(tw.BlockRank(int_type()).rank), _steps_of(loop)
+        is_first = equal(rank, 0)
+        _narrow(loop, False, steps * rank // blocks, steps * (rank + 1) // blocks, is_first)
+    epilogue = _after(loop, tiles)
+    with after(loop):
+        own = totals = _handed(list(loop.results), blocks)
+        with only_if(truth(is_first)):
+            for other in range(1, blocks):
+                totals = [_sum(total, _part_of(tile, other)) for total, tile in zip(totals, own, strict=True)]
+            _finish(epilogue, loop, totals)
+
+
+def _fold_in_cluster(tiles: scf.ForOp, fold: Fold) -> None:
+    loop, epilogue = fold.loop, _after(fold.loop, tiles)
+    with before(loop):
+        rank = Int(tw.BlockRank(int_type()).rank)
+        own = _handed(fold.make_parts(rank), fold.steps)
+        with only_if(truth(equal(rank, 0))):
+            carried = fold.combine(0, own, list(loop.initArgs))
+            for other in range(1, fold.steps):
+                carried = fold.combine(other, [_part_of(tile, other) for tile in own], carried)
+            _finish(epilogue, loop, carried)
+    loop.erase()
+
+
+def _handed(parts: list[ir.Value], blocks: int) -> list[ir.Value]:
+    return list(tw.HandIn(parts, blocks=blocks, tiles=[part.type for part in parts]).tiles)
+
+
+def _part_of(own: ir.Value, rank: int) -> ir.Value:
+    return tw.HandedIn(own, rank=rank, tile=own.type).tile
+
+
+def _sum(a: ir.Value, b: ir.Value) -> ir.Value:
+    return (arith.addf if isinstance(element_of(a), ir.FloatType) else arith.addi)(a, b)
+
+
 def _share_steps(tiles: scf.ForOp, loop: scf.ForOp) -> None:
     """The steps of the last wave's tiles are laid end to end, and cut into a run for each program.
 
@@ -93,8 +165,7 @@ def _share_steps(tiles: scf.ForOp, loop: scf.ForOp) -> None:
     bits = tiles.induction_variable.type.width
     with before(tiles):
         own, programs, count = (index(each) for each in (tiles.lowerBound, tiles.step, tiles.upperBound))
-        lower, upper, step = (index(each) for each in (loop.lowerBound, loop.upperBound, loop.step))
-        steps = maximum((widened(maximum(upper, lower), 64) - lower + (step - 1)) // step, 1)
+        steps = _steps_of(loop)
         shared = widened(choose(less(steps, _MOST_STEPS), count % programs, 0), 32)
         whole, own = count - shared, widened(own, 32)
         steps, run = _cut(maximum(shared, 1), widened(minimum(steps, _MOST_STEPS), 32), widened(programs, 32))
@@ -112,13 +183,17 @@ def _share_steps(tiles: scf.ForOp, loop: scf.ForOp) -> None:
     for op in numbered:
         op.operation.replace_uses_of_with(tiles.induction_variable, number)
     with before(loop):
-        _narrow(loop, is_whole, start - tile * steps, stop - tile * steps)
+        begin = maximum(choose(is_whole, 0, start - tile * steps), 0)
+        _narrow(loop, is_whole, begin, stop - tile * steps, equal(begin, 0))
+    epilogue = _after(loop, tiles)
     with after(loop):
         first = tile * steps // run
         parts = choose(is_whole, 1, ((tile + 1) * steps - 1) // run + 1 - first)
         # Along the steps, either the program or the tile grows, so their sum tells the parts apart.
         place = [value_of(each) for each in (tile, first + tile, own - first, parts)]
-    _join(tiles, loop, place)
+        join = tw.JoinParts(*place, list(loop.results), int_type(1), [result.type for result in loop.results])
+        with only_if(join.is_last):
+            _finish(epilogue, loop, list(join.sums))
 
 
 def _cut(tiles: Index, steps: Index, programs: Index) -> tuple[Index, Index]:
@@ -131,26 +206,23 @@ def _cut(tiles: Index, steps: Index, programs: Index) -> tuple[Index, Index]:
     return choose(is_even, run * parts, steps), run
 
 
-def _narrow(loop: scf.ForOp, is_whole: Condition, begin: Index, end: Index) -> None:
+def _narrow(loop: scf.ForOp, is_whole: Condition, begin: Index, end: Index, is_first: Condition) -> None:
     """Keeps a loop to those of its steps that lie in a range. Only the first part starts from the initial values."""
-    bits, begin = loop.induction_variable.type.width, maximum(choose(is_whole, 0, begin), 0)
+    bits = loop.induction_variable.type.width
     lower, upper, step = (index(each) for each in (loop.lowerBound, loop.upperBound, loop.step))
     loop.operands[0] = value_of(lower + widened(begin, bits) * step, bits)
     loop.operands[1] = value_of(choose(is_whole, upper, minimum(widened(end, 64) * step + lower, upper)), bits)
     for position, initial in enumerate(list(loop.initArgs), len(loop.operands) - len(loop.results)):
         if constant_of(initial) != 0:
-            loop.operands[position] = arith.select(truth(equal(begin, 0)), initial, constant(0, initial.type))
+            loop.operands[position] = arith.select(truth(is_first), initial, constant(0, initial.type))
 
 
-def _join(tiles: scf.ForOp, loop: scf.ForOp, place: list[ir.Value]) -> None:
-    end, placing = terminator(tiles.body), dependencies(value.owner for value in place)[0]
-    epilogue = [op for op in tiles.body if loop.is_before_in_block(op) and op not in placing and op != end]
-    with before(end, loop):
-        join = tw.JoinParts(*place, list(loop.results), int_type(1), [result.type for result in loop.results])
-        branch = scf.IfOp(join.is_last)
-        with ir.InsertionPoint(branch.then_block):
-            scf.YieldOp([])
-    for part, total in zip(loop.results, join.sums, strict=True):
-        part.replace_all_uses_except(total, join.operation)
-    for op in epilogue:
-        op.move_before(terminator(branch.then_block))
+def _after(loop: scf.ForOp, tiles: scf.ForOp) -> list[ir.OpView]:
+    return [op for op in tiles.body if loop.is_before_in_block(op) and op != terminator(tiles.body)]
+
+
+def _finish(epilogue: list[ir.OpView], loop: scf.ForOp, totals: list[ir.Value]) -> None:
+    """Moves the epilogue to the insertion point, where it gets the totals in place of the loop's results."""
+    clone_all(epilogue, dict(zip(loop.results, totals, strict=True)))
+    for op in reversed(epilogue):
+        op.erase()

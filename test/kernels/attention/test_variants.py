@@ -150,7 +150,9 @@ def test_decoding_shares_tiles_and_splits_keys(randn, device, heads, key_heads, 
     expected, totals = reference(q, k, v, banded(9999, 0, 1100 - queries))
     assert_close(got, expected)
     assert_close(lse, totals)
-    assert len(device.launches) == 1 and "tw.grid_wait" in device.launches[0].mlir("tile")
+    (launch,) = device.launches
+    merges_in_cluster = device.target == "sm_90a" and heads // key_heads * queries < 8
+    assert ("tw.hand_in" if merges_in_cluster else "tw.grid_wait") in launch.mlir("async")
 
 
 @pytest.mark.parametrize(

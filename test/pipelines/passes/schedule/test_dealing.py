@@ -54,11 +54,25 @@ def test_stream_k_sums_every_step_once_and_runs_the_epilogue_on_the_total(device
     assert "bar.red.or" in device.launches[0].ptx
 
 
-def test_stream_k_gives_the_same_bits_whichever_program_finishes_last():
+@pytest.mark.parametrize(
+    ("m", "n", "k", "blocks", "programs"),
+    [(64, 32, 160, 2, 1), (70, 72, 120, 3, 2), (64, 128, 16, 4, 1), (64, 64, 0, 2, 2), (40, 32, 200, 7, 1)],
+)
+def test_the_blocks_of_a_cluster_share_the_steps_of_each_tile(device, m, n, k, blocks, programs):
+    x, w, v, start = operands(m, n, k, lambda shape: RANDOM.integers(-3, 4, shape))
+    out = np.full((m, n), np.nan, np.float32)
+    gated.options(cluster=blocks)[programs](x, w, v, start, out)
+    assert (out == np.maximum(start + x.astype("f") @ w.T, x.astype("f") @ v.T)).all()
+    has_clusters = tw.device_of(out).cluster_blocks > 1
+    assert ("st.async" if has_clusters else "bar.red.or") in device.launches[0].ptx
+
+
+@pytest.mark.parametrize("cluster", [1, 5])
+def test_stream_k_gives_the_same_bits_whichever_program_finishes_last(cluster):
     inputs, results = operands(64, 32, 256, RANDOM.standard_normal), set()
     for seed in range(5):
         with tw.simulate("sm_90a", seed=seed, sms=5):
-            gated(*inputs, out := np.empty((64, 32), np.float32))
+            gated.options(cluster=cluster)(*inputs, out := np.empty((64, 32), np.float32))
         results.add(out.tobytes())
     assert len(results) == 1
 
