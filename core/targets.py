@@ -193,6 +193,11 @@ class Target:
         share = self.sm_registers // (_round_up(warps, WARPGROUP_WARPS) * WARP_SIZE)
         return min(share // REGISTER_UNIT * REGISTER_UNIT, self.thread_registers)
 
+    def shared_bytes_for(self, blocks: int) -> int:
+        """What each may have, if an SM is to hold so many blocks."""
+        reserved_bytes = self.sm_shared_bytes - self.shared_bytes
+        return (self.sm_shared_bytes // blocks - reserved_bytes) // SHARED_UNIT * SHARED_UNIT
+
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int, tmem_columns: int) -> int:
         """How many blocks an SM holds at once, if each has these threads, registers a thread, bytes and columns."""
         warps = -(-threads // WARP_SIZE)

@@ -59,7 +59,7 @@ def preparing_kernel(forward: Any, saved: Saved, sums: tw.Tensor | None, rules: 
 def finishing_kernel(sums: tw.Tensor, gradient: tw.Tensor, factor: tw.Tile, D: tw.constexpr) -> None:
     """Adds `sums` of (batch, heads, shares, length, dim) over their shares."""
     for b, h, m in tw.tiles(gradient.shape[:3], (1, 1, _ROWS)):
-        total = sums[b, h, 0].load((m, 0), (_ROWS, D), once=True)
+        total = sums[b, h, 0].load((m, 0), (_ROWS, D), once=True).to(tw.float32)
         for share in range(1, sums.shape[2]):
             total += sums[b, h, share].load((m, 0), (_ROWS, D), once=True)
         gradient[b, h].store((m, 0), total * factor)

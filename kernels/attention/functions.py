@@ -176,8 +176,8 @@ def _launch(operands: Any, result: Any, layout: Any, rules: Rules, return_lse: b
         if isinstance(layout, Paged):
             tiling, k, v = _fitted_to_pages(tiling, k, v)
         splits = 1 if is_packed else schedule.splits(q, tiling, key_heads, most_keys, device)
-        if schedule.suits_a_cluster(splits, tiling, most_keys, device):
-            tiling, splits = tiling._replace(runs=min(splits, device.cluster_blocks)), 1
+        if (runs := schedule.runs(q, tiling, key_heads, most_keys, splits, device)) > 1:
+            tiling, splits = tiling._replace(runs=runs), 1
         shapes = (splits, *target.shape), (splits, *target.shape[:-1])
         parts = tuple(tw.empty(shape, tw.float32, like=result) for shape in shapes) if splits > 1 else None
         tiling = tiling._replace(merged_parts=4) if 1 < splits <= 4 else tiling

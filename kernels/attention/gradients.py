@@ -75,9 +75,10 @@ def _backward(tensors: Any, results: Any, learned: Any, layout: Any, mask: Any, 
     def batched(*arrays: Any) -> tuple[Any, ...]:
         return tuple(each[None] if is_packed and each is not None else each for each in arrays)
 
-    def new(*shape: int) -> tw.Array:
+    def new(*shape: int, dtype: tw.DType = tw.float32) -> tw.Array:
         """Rows are padded to 16 bytes, for TMA."""
-        padded = tw.empty((*shape[:-1], tw.cdiv(shape[-1], 4) * 4), tw.float32, like=tensors[0])
+        chunk = 16 // dtype.itemsize
+        padded = tw.empty((*shape[:-1], tw.cdiv(shape[-1], chunk) * chunk), dtype, like=tensors[0])
         return tw.as_array(padded)[..., : shape[-1]]
 
     q, k, v, out, lse, grad, lse_grad, dq, dk, dv = map(heads_first, (*tensors, *results))
@@ -96,7 +97,8 @@ def _backward(tensors: Any, results: Any, learned: Any, layout: Any, mask: Any, 
     if layout[-1] is None and 0 not in k.shape:
         tiles, group = k.shape[0] * k.shape[1] * tw.cdiv(k.shape[2], for_keys[1]), q.shape[1] // k.shape[1]
         shares = schedule.head_shares(tiles, max(group, 1), rules.right is not None and rules.left is None, device.sms)
-    parts = [new(k.shape[0], k.shape[1] * shares, *each.shape[2:]) if shares > 1 else each for each in (dk, dv)]
+    heads = k.shape[0], k.shape[1] * shares
+    parts = [new(*heads, *each.shape[2:], dtype=each.dtype) if shares > 1 else each for each in (dk, dv)]
     for outputs in [(None, parts[0], None), (None, None, parts[1])] if is_wide else [(sums, *parts)]:
         backward.key_gradients_kernel(saved, outputs, layout, rules, for_keys)
     for own, whole, dim in zip(parts, (dk, dv), for_keys[2:], strict=True) if shares > 1 else ():

@@ -30,7 +30,10 @@ _HEAD_STEP = 64
 _FEW_QUERIES = 16
 # Fewer keys than this do not repay merging their splits.
 _LEAST_SPLIT = 512
-_MOST_CLUSTERED_KEYS = 8192
+# The sizes of the clusters that may split the keys, and the rows of results that their first block has room for.
+_CLUSTERS, _MOST_HANDED_ROWS = (8, 6, 4, 3, 2, 1), 64
+# So many blocks keep DRAM busy. One of them reads so many bytes in the time that a merge in global memory takes.
+_SATURATING_BLOCKS, _MERGE_BYTES = 56, 160 << 10
 # Tiles of so many rows are computed transposed.
 _SWAPPED_ROWS = 8, 16
 # What a block that decodes keeps in flight.
@@ -127,10 +130,12 @@ def _streams(q: tw.Array, k: tw.Array, device: tw.Device) -> bool:
 def general_options(q: tw.Array, k: tw.Array, tiling: Tiling, device: tw.Device) -> dict[str, int]:
     """Decoding is bound by DRAM, which serves a ring of the full depth more slowly than a shorter one."""
     stages = _DECODING_BYTES // (tiling.keys * max(sum(tiling.key_parts), tiling.value_dim) * k.dtype.itemsize)
-    options = {"stream_k": 1, "cluster": tiling.runs} if tiling.runs > 1 else {}
+    if tiling.runs > 1:
+        # Unless SMs can hold two blocks, the clusters may not all fit at once.
+        return {"stream_k": 1, "cluster": tiling.runs, "occupancy": 2, "warps": 4}
     if not tiling.once or not _streams(q, k, device) or stages < _LEAST_DECODING_STAGES:
-        return options
-    return options | {"stages": min(stages, device.most_stages), "occupancy": 2, "warps": 4}
+        return {}
+    return {"stages": min(stages, device.most_stages), "occupancy": 2, "warps": 4}
 
 
 def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.Device) -> int:
@@ -141,9 +146,15 @@ def splits(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, device: tw.De
     return max(min(device.sms // tiles, tw.cdiv(keys, tiling.keys)), 1) if keys >= _LEAST_SPLIT else 1
 
 
-def suits_a_cluster(splits: int, tiling: Tiling, keys: int, device: tw.Device) -> bool:
-    """Whether a tile's parts are small, and either few, or so short that a quick merge beats having more of them."""
-    return tiling.swapped and splits > 1 and (splits <= device.cluster_blocks or keys <= _MOST_CLUSTERED_KEYS)
+def runs(q: tw.Array, tiling: Tiling, key_heads: int, keys: int, splits: int, device: tw.Device) -> int:
+    """The blocks of a cluster that should take the place of the splits, or 1. They merge sooner, but are few."""
+    if not tiling.swapped:
+        return 1
+    most = min(device.cluster_blocks, _MOST_HANDED_ROWS // (tiling.heads * tiling.queries))
+    blocks = next(count for count in _CLUSTERS if count <= most and count <= splits)
+    block_bytes = keys // blocks * (sum(tiling.key_parts) + tiling.value_dim) * q.dtype.itemsize
+    missing = _SATURATING_BLOCKS - q.shape[0] * key_heads * blocks
+    return blocks if block_bytes * missing <= _MERGE_BYTES * _SATURATING_BLOCKS else 1
 
 
 def backward_tiles(q: tw.Array, v: tw.Array, is_plain: bool, device: tw.Device) -> tuple[tuple[int, ...], ...]:

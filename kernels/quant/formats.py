@@ -1,6 +1,7 @@
 """The quantized formats: how a tile of weights becomes values and scales, and back. These functions run in kernels."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import tilewright as tw
 from tilewright.kernels.quant import microscaled, superblocks
@@ -84,10 +85,23 @@ def load_quantized(
     The tile covers whole blocks or, if those have over 32 weights, may lie within one. It reads as 0 outside them.
     `once` is as in `load`.
     """
+    weights: tw.Tile = load_shrunken(values, scales, format, offsets, shape, dtype, once)
+    return restored(weights, format, dtype)
+
+
+def restored(tile: tw.Tile, format: str, dtype: tw.DType) -> tw.Tile:
+    """Weights that `load_shrunken` gave in `dtype`, or their products, at their true size."""
+    factor = superblocks.shrinkage(format, dtype)
+    return tile if factor == 1 else tile * factor
+
+
+def load_shrunken(
+    values: tw.Tensor, scales: tw.Tensor, format: str, offsets: Any, shape: Any, dtype: tw.DType, once: bool
+) -> Any:
+    """As `load_quantized`, but for a power of two, which costs less to apply to a product than to every weight."""
     kind, (row, column), (rows, columns) = format_named(format), offsets, shape
     if kind.has_superblocks:
-        tile: tw.Tile = superblocks.load(values, scales, format, offsets, shape, dtype, once)
-        return tile
+        return superblocks.load(values, scales, format, offsets, shape, dtype, once)
     block = kind.block or columns
     if columns % block and (kind.whole_blocks or block % columns):
         raise ValueError(f"a tile of {format} weights must be a multiple of {block} columns wide, not {columns}")

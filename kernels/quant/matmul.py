@@ -9,7 +9,7 @@ from tilewright.kernels.as_rows import as_rows, written_as_rows
 from tilewright.kernels.gemm import epilogues
 from tilewright.kernels.gemm.epilogues import Epilogue
 from tilewright.kernels.quant import schedule as quant_schedule
-from tilewright.kernels.quant.formats import load_quantized
+from tilewright.kernels.quant.formats import load_shrunken, restored
 from tilewright.kernels.quant.weights import Quantized, as_quantized, dequantize
 
 ACTIVATIONS = tw.float16, tw.bfloat16, tw.float32
@@ -25,10 +25,10 @@ def products(
     for step in range(steps[0], steps[1]):
         rows = x.load((m, step * BK), (BM, BK), unpadded=0)
         sums = [
-            tw.dot(load_quantized(values, scales, format, (n, step * BK), (BN, BK), x.dtype, once=once), rows.T, acc)
+            tw.dot(load_shrunken(values, scales, format, (n, step * BK), (BN, BK), x.dtype, once), rows.T, acc)
             for (values, scales), format, acc in zip(weights, formats, sums, strict=True)
         ]
-    return [acc.T for acc in sums]
+    return [restored(acc, format, x.dtype).T for acc, format in zip(sums, formats, strict=True)]
 
 
 @tw.jit

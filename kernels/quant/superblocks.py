@@ -17,9 +17,14 @@ SIDE_ENTRIES = {"q4_k": 4, "q5_k": 12, "q6_k": 41}
 _RUN, _ROWS = 32, 16
 _HEADER_WORDS, _Q6_HEADER_HALVES = 4, 9
 _WORDS, _RUNS = SUPERBLOCK // 8, SUPERBLOCK // _RUN
-_HEADROOM = 2.0**28
+_HEADROOM, _BIAS = 2.0**28, 128.0
 # Where the parts of a stored q6_k block begin, after the low bits.
 _Q6_HIGH_BITS, _Q6_SCALES, _Q6_FACTOR = 128, 192, 208
+
+
+def shrinkage(format: str, dtype: tw.DType) -> float:
+    """By what `load` leaves the weights too small."""
+    return _HEADROOM if format == "q4_k" and dtype == tw.bfloat16 else 1.0
 
 
 def load(
@@ -47,26 +52,30 @@ def load(
         return ((_half(side(0)) * small_as_float(own))[..., None] * levels).to(dtype).reshape(shape)
     if format == "q5_k":
         codes |= _fields(side(_HEADER_WORDS + first_run, runs), 1, _RUN) << 4
-    factors, run = side(0), ((first_run if runs < _RUNS else 0) + tw.arange(runs)).to(tw.uint32)[:, None]
-    scale, minimum = _scale_and_minimum(side(1), side(2), side(3), run)
-    if format == "q4_k" and dtype == tw.bfloat16:
-        return _q4_k_in_bf16(words, factors, scale, minimum).reshape(shape)
-    weights = _half(factors) * scale * small_as_float(codes) - _half(factors >> 16) * minimum
+    header, run = side(0, _HEADER_WORDS), ((first_run if runs < _RUNS else 0) + tw.arange(runs)).to(tw.uint32)[:, None]
+    factors, *packed = (header[:, at : at + 1] for at in range(_HEADER_WORDS))
+    scale, minimum = _scale_and_minimum(*packed, run)
+    if shrinkage(format, dtype) != 1:
+        return _shrunken_q4_k(words, factors, scale, minimum).reshape(shape)
+    weights = _half(factors) * (scale - _BIAS) * small_as_float(codes) - _half(factors >> 16) * (minimum - _BIAS)
     return weights.to(dtype).reshape(shape)
 
 
-def _q4_k_in_bf16(words: tw.Tile, factors: tw.Tile, scale: tw.Tile, minimum: tw.Tile) -> Any:
-    """The same bits in fewer instructions. A masked word is a subnormal f32, so a code needs no conversion.
+def _shrunken_q4_k(words: tw.Tile, factors: tw.Tile, scale: tw.Tile, minimum: tw.Tile) -> Any:
+    """The same digits in fewer instructions. A masked word is a subnormal f32, so a code needs no conversion.
 
-    The scales make up for only part of that, or they would overflow. The rest follows in bf16, which has the range.
+    The scales make up for only part of that, or they would overflow. bf16 has the range for what is left.
     """
+
+    def unbiased(number: tw.Tile, factor: tw.Tile) -> tw.Tile:
+        return tw.fma(number, factor, factor * -_BIAS)[..., None, None]
+
     quarter, half = tw.arange(4, dtype=tw.uint32)[:, None, None], tw.arange(2, dtype=tw.uint32)
     whole, start, place = words[:, :, None, :, None], 8 * (quarter // 2) + 16 * half, 16 + 4 * (quarter % 2)
     moved = whole >> tw.maximum(start, 16) - 16 << 16 - tw.minimum(start, 16)
-    unit = tw.where(quarter % 2 == 0, 2.0**133 / _HEADROOM, 2.0**129 / _HEADROOM)
-    step = _half(factors)[..., None, None] * unit * scale[..., None, None]
-    offset = (_half(factors >> 16) / _HEADROOM * minimum)[..., None, None]
-    return tw.fma((moved & 15 << place).view(tw.float32), step, -offset).to(tw.bfloat16) * _HEADROOM
+    step = unbiased(scale, _half(factors) * (2.0**129 / _HEADROOM)) * tw.where(quarter % 2 == 0, 16.0, 1.0)
+    offset = unbiased(minimum, _half(factors >> 16) / _HEADROOM)
+    return tw.fma((moved & 15 << place).view(tw.float32), step, -offset).to(tw.bfloat16)
 
 
 def _half(bits: tw.Tile) -> Any:
@@ -74,10 +83,14 @@ def _half(bits: tw.Tile) -> Any:
 
 
 def _scale_and_minimum(scales: Any, minimums: Any, low_bits: Any, run: Any) -> list[Any]:
-    """The first four runs have the low six bits of a byte. The others have its top two, over a nibble of `low_bits`."""
+    """The first four runs have the low six bits of a byte. The others have its top two, over a nibble of `low_bits`.
+
+    Each number comes with _BIAS added, since one instruction can place a byte in the bits of that f32.
+    """
     pairs = (scales, low_bits), (minimums, low_bits >> 4)
     words = [tw.where(run < 4, own & 0x3F3F3F3F, own >> 2 & 0x30303030 | low & 0x0F0F0F0F) for own, low in pairs]
-    return [(word >> run % 4 * 8).to(tw.uint8).to(tw.float32) for word in words]
+    text, selector = "prmt.b32 $0, $1, 0x43000000, $2;", 0x7044 + run % 4 * 0x100
+    return [tw.inline_ptx(text, word, selector, dtype=tw.uint32).view(tw.float32) for word in words]
 
 
 def _shifts(bits: int, count: int, axis: int) -> Any:

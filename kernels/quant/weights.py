@@ -189,7 +189,9 @@ def quantize_rows_kernel(x: tw.Tensor, values: tw.Tensor, scales: tw.Tensor, for
 @tw.jit
 def dequantize_kernel(values: tw.Tensor, scales: tw.Tensor, out: tw.Tensor, format: tw.constexpr) -> None:
     for m, n in tw.tiles(out.shape, _TILE):
-        out.store((m, n), load_quantized(values, scales, format, (m, n), _TILE, out.dtype))
+        # The quick way to a K format's bf16 turns an infinite factor into NaN.
+        dtype = tw.float32 if format_named(format).has_superblocks else out.dtype
+        out.store((m, n), load_quantized(values, scales, format, (m, n), _TILE, dtype))
 
 
 @tw.launcher

@@ -16,16 +16,19 @@ def place_shared(kernel: Kernel) -> None:
     """Gives every shared buffer, ring and mbarrier its offset in one arena. Buffers that never live together overlap.
 
     If the arena is too large, rings lose stages, as far as their `least` allows. One that an inner loop fills keeps
-    those of two iterations, and three at least, for as long as it can.
+    those of two iterations, and three at least, for as long as it can. Stages beyond those also go, if an SM then holds
+    as many blocks as `occupancy` asks for.
     """
     with kernel.unchanging():
-        arena, limit = Arena(kernel), kernel.target.shared_bytes
+        arena = Arena(kernel)
     wanted, useful = {ring: ring.stages for ring in arena.slot_bytes}, useful_stages(kernel)
+    needed = {ring: min(max(count, 3), ring.stages) for ring, count in useful.items() if ring.least}
+    limit = _room(kernel, arena, wanted | needed)
     while (arrangement := arena.arrange()).size > limit:
         flexible = [ring for ring in arena.slot_bytes if can_lose_a_stage(ring)]
         if not flexible:
             raise _overflow(kernel, arena, arrangement.size)
-        spare = [ring for ring in flexible if ring not in useful or ring.stages > max(useful[ring], 3)] or flexible
+        spare = [ring for ring in flexible if ring.stages > needed.get(ring, 0)] or flexible
         deepest = max(spare, key=lambda ring: (ring.stages, ring not in useful, arena.slot_bytes[ring]))
         deepest.stages -= 1
     for ring, stages in wanted.items():
@@ -35,6 +38,12 @@ def place_shared(kernel: Kernel) -> None:
         op.offset = offset
     for alloc, stride in arrangement.strides.items():
         alloc.stride = stride
+
+
+def _room(kernel: Kernel, arena: Arena, fewest_stages: dict[tw.NewRing, int]) -> int:
+    share = kernel.target.shared_bytes_for(kernel.options.occupancy or 1)
+    is_enough = share < kernel.target.shared_bytes and arena.arrange(fewest_stages).size <= share
+    return share if is_enough else kernel.target.shared_bytes
 
 
 def _size(count: int) -> str:

@@ -46,7 +46,8 @@ def pair_blocks(kernel: Kernel) -> None:
     shared = {axis: _shared_loads(kernel, tilings[0].offsets[axis]) for axis in axes}
     joint = [axis for axis in axes if _can_join_mmas(kernel, shared[axis])]
     saved_bytes = {axis: sum(bytes_of(load.buffer) for load in shared[axis]) for axis in joint or axes}
-    axis = max(saved_bytes, key=saved_bytes.__getitem__, default=None)
+    # Of equals the left operand is shared, since its rows are the likelier to straddle lines of L2.
+    axis = max(reversed(saved_bytes), key=saved_bytes.__getitem__, default=None)
     if axis is None or not shared[axis]:
         kernel.remark(
             kernel.function, "blocks are not clustered: neighbouring tiles have no TMA loads to share in step"
