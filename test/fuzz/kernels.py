@@ -95,6 +95,8 @@ class _KernelWriter(TileWriter):
         }
         choices |= {"warps": (8, 12, 16), "stages": (1, 2)} if self.is_large else {}
         options = {name: self.pick(*values) for name, values in choices.items() if self.chance(0.3)}
+        if "stream_k" in options and self.chance(0.5):
+            options["cluster"] = self.pick(2, 3, 4, 5)
         return options | {"cluster": self.pick(2, 4, 8)} if self.spreads else options
 
     @contextlib.contextmanager

@@ -118,6 +118,7 @@ PATHS: dict[str, Callable[[], Outcome]] = {
     "shared-columns": partial(_product, tile=(128, 256), is_computed=True),
     "dynamic": partial(_product, dynamic=True),
     "stream-k": partial(_product, tile=(128, 96), stream_k=True),
+    "stream-k-in-cluster": partial(_product, tile=(64, 64), stream_k=True, cluster=3),
     "prefetch": partial(_product, dependent=True, prefetch=True),
     "buffer": partial(_buffer, 128, tw.float32),
     "half-buffer": partial(_buffer, 64, tw.float16),

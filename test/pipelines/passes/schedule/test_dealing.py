@@ -156,3 +156,36 @@ def test_tiles_that_add_at_each_step_come_from_a_counter_on_hopper(device):
     np.testing.assert_array_equal(out, x @ x.reshape(3, 64, 64).sum(0))
     assert ("atom.relaxed.gpu.global.add" in device.launches[0].ptx) == (device.mma == "wgmma")
     assert "atom.relaxed" not in add_each_step.options(dynamic=False).compile(x, out).ptx
+
+
+@tw.jit
+def decayed(x, w, out):
+    for (m,) in tw.tiles(out.shape[:1], (64,)):
+        state, peak = tw.zeros((64, 16)), tw.zeros((64, 1))
+        for k in range(16, 112, 32):
+            part = tw.dot(x.load((m, k), (64, 32)), w.load((0, k), (16, 32)).T)
+            state, peak = state * 0.5 + part * k, tw.maximum(peak * 0.5, tw.max(part, 1, keepdims=True))
+        out.store((m, 0), state - peak)
+
+
+def test_a_cluster_takes_the_steps_of_any_fold_at_once_and_combines_them_in_order(device):
+    x, w = (RANDOM.integers(-3, 4, (rows, 128)).astype(np.float16) for rows in (200, 16))
+    alone, shared = np.empty((2, 200, 16), np.float32)
+    decayed(x, w, alone)
+    decayed.options(stream_k=True, cluster=3)[1](x, w, shared)
+    assert alone.tobytes() == shared.tobytes()
+    assert ("st.async" in device.launches[1].ptx) == (tw.device_of(x).cluster_blocks > 1)
+
+
+def test_a_fold_with_more_steps_than_blocks_is_left_whole():
+    matrices = [tw.spec(dtype, 2) for dtype in (tw.float16, tw.float16, tw.float32)]
+    compiled = decayed.options(stream_k=True, cluster=2).compile(*matrices, target="sm_90a")
+    assert "each program takes whole tiles" in compiled.explain()
+
+
+def test_rings_give_up_spare_stages_only_where_that_reaches_the_occupancy():
+    def shared_bytes(occupancy):
+        matrices = [tw.spec(dtype, 2) for dtype in [tw.float16] * 3 + [tw.float32] * 2]
+        return gated.options(occupancy=occupancy).compile(*matrices, target="sm_90a")._binary.launch.shared_bytes
+
+    assert shared_bytes(5) <= 228 * 1024 // 5 - 1024 < shared_bytes(None) == shared_bytes(16)
