@@ -14,7 +14,7 @@ from fuzz.arguments import TensorSpec
 from fuzz.kernels import generate
 
 SIMULATED = ("sm_90a", "sm_100a")
-FEATURES = ("TMA", "warp roles", "TMem", "tensor cores", "clusters", "gathers ahead", "ping-pong")
+FEATURES = ("TMA", "warp roles", "TMem", "tensor cores", "clusters", "gathers ahead", "ping-pong", "shared steps")
 # Enough rows of tiles that each block of a GPU's persistent grid takes several.
 _CROWD = 100
 
@@ -118,4 +118,5 @@ def _features(compiled):
     ptx, roles = compiled.ptx, compiled._binary.report.roles
     reached = "cp.async.bulk" in ptx, len(roles) > 1, compiled.tmem_columns > 0, "mma" in ptx, "ctapercluster" in ptx
     reached += "cp.async.cg" in ptx, any(role.name == "compute_odd" for role in roles)
+    reached += ("bar.red.or" in ptx or "complete_tx::bytes.v4" in ptx,)
     return set(itertools.compress(FEATURES, reached))

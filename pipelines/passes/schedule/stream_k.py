@@ -8,6 +8,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import MOST_MIXED, Stage
 from tilewright.dialect.types import bits_of, element_of, int_type, is_tile
 from tilewright.dialect.verify import walk
+from tilewright.pipelines.analysis.budget import Frugality
 from tilewright.pipelines.analysis.flow import dependencies, has_effect, is_tile_loop
 from tilewright.pipelines.analysis.phases import needs_one_block
 from tilewright.pipelines.ir.folds import Fold
@@ -61,9 +62,7 @@ def stream_k(kernel: Kernel) -> None:
         return
     outer = [loop for loop in kernel.walk((scf.ForOp, scf.WhileOp)) if is_tile_loop(loop)]
     inner = [op for op in outer[0].regions[0].blocks[0] if _has_dots(op)] if len(outer) == 1 else []
-    has_clusters = kernel.target.has(Feature.CLUSTERS) and not needs_one_block(kernel)
-    blocks = kernel.options.cluster or 1 if has_clusters else 1
-    reason = _obstacle(kernel, outer, inner)
+    blocks, reason = _sharing_blocks(kernel), _obstacle(kernel, outer, inner)
     fold = None if reason or blocks == 1 else Fold.of(inner[0], blocks)
     if reason := reason or (None if fold else _obstacle_to_sums(inner[0])):
         kernel.remark(kernel.function, f"each program takes whole tiles, because {reason}")
@@ -72,6 +71,18 @@ def stream_k(kernel: Kernel) -> None:
     else:
         kernel.remark(inner[0], f"a cluster of {blocks} blocks shares the steps of each tile")
         _fold_in_cluster(outer[0], fold) if fold else _sum_in_cluster(outer[0], inner[0], blocks)
+
+
+def _sharing_blocks(kernel: Kernel) -> int:
+    blocks = kernel.options.cluster or 1
+    if blocks == 1 or not kernel.target.has(Feature.CLUSTERS) or needs_one_block(kernel):
+        return 1
+    if Frugality.of(kernel) >= Frugality.DIRECT_STORES:
+        kernel.remark(
+            kernel.function, f"no cluster shares a tile's steps: there is no room for {blocks - 1} more parts"
+        )
+        return 1
+    return blocks
 
 
 def _has_dots(op: ir.OpView) -> bool:
