@@ -37,11 +37,11 @@ class Options:
     itself up while its predecessor on the stream finishes. A `persistent` grid has only as many blocks as run at once.
     With `pingpong`, two sets of `warps` take tiles in turn; on Blackwell they do by default, if one dot feeds another.
     With `occupancy`, threads keep to so few registers that this many blocks fit on an SM, even if that spills, and
-    rings to so few stages. With `dynamic`, a block takes its next tile when it is ready for one, and not in a fixed order. Without `overlap`, a
-    loop's statements keep their order; without `turns`, warpgroups start MMAs as they please. With `stream_k`, all
-    programs share the steps of the tiles that do not fill a last wave; with a `cluster` too, its blocks share those of
-    each tile. With `prefetch`, a program asks L2 for its first loads before it waits for its predecessor or for the
-    grid. `passes` come from outside the project.
+    rings to so few stages. With `dynamic`, a block takes its next tile when it is ready for one, and not in a fixed
+    order. Without `overlap`, a loop's statements keep their order; without `turns`, warpgroups start MMAs as they
+    please. With `stream_k`, all programs share the steps of the tiles that do not fill a last wave; with a `cluster`
+    too, its blocks share those of each tile. With `prefetch`, a program asks L2 for its first loads before it waits for
+    its predecessor or for the grid. `passes` come from outside the project.
     """
 
     warps: int | None = None

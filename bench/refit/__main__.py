@@ -4,6 +4,7 @@ import argparse
 import math
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,10 @@ LAYOUTS = ("a @ w.T", "a @ b", "a.T @ b")
 # The least and the largest M, and N or K: as in the `random_gemm` suite, and for weights larger than L2.
 _RANGES = {False: ((8, 16384), (256, 16384)), True: ((8, 12288), (3072, 40960))}
 _MOST_PRODUCTS = 2**39
-# For each shape: the model's favourites, and a few more from among the next best, in case it is wrong about those.
-_FAVOURITES, _OTHERS, _AMONG = 12, 6, 45
+# For each shape: the model's favourites, and more from among the next best, in case it is wrong about those.
+_FAVOURITES, _OTHERS, _AMONG = 8, 6, 45
+# The best of each kind is timed too, unless the model takes it to be this much slower than the best of all.
+_HOPELESS = 1.25
 
 
 def draw(shapes: int, seed: int, device: tw.Device, large: bool = False) -> Iterator[Trial]:
@@ -39,8 +42,12 @@ def draw(shapes: int, seed: int, device: tw.Device, large: bool = False) -> Iter
         schedules, tiles = schedule.candidates(problem, reads_tiles=False)
         (times,), (splits,) = model.estimate(problem, np.array([peer.m]), tiles)
         order = times.argsort().tolist()
-        for at in order[:_FAVOURITES] + generator.sample(order[_FAVOURITES:_AMONG], _OTHERS):
-            yield peer._replace(schedule=schedules[at], parts=device.sms if schedules[at].stream_k else int(splits[at]))
+        kinds = {replace(schedules[at], rows=0, columns=0, depth=0): at for at in reversed(order)}
+        hopeful = [at for at in kinds.values() if times[at] < _HOPELESS * times.min()]
+        for at in dict.fromkeys(
+            [*order[:_FAVOURITES], *hopeful, *generator.sample(order[_FAVOURITES:_AMONG], _OTHERS)]
+        ):
+            yield peer._replace(schedule=schedules[at], parts=int(np.where(tiles.stream_k, device.sms, splits)[at]))
 
 
 def main() -> None:

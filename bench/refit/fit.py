@@ -40,7 +40,7 @@ class Shapes:
         self._tiles = as_tiles([trial.schedule for trial in trials if trial.schedule], itemsize=2)
 
     def predicted(self, costs: model.Costs) -> Any:
-        splits = np.where(self._tiles.split, self._parts, 1)
+        splits = np.where(self._tiles.split, self._parts, self._tiles.sharing)
         return model.time(self._problem, self._m, self._tiles, splits, costs, programs=self._parts)
 
     def chosen(self, costs: model.Costs) -> Any:

@@ -111,7 +111,7 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
     start, stop = rules.keys_seen(own, m, QUERIES)
     start = max(start // BN * BN, 0)
     if share is not None:
-        start, stop = _share_of(start, stop, *share, BN)
+        start, stop = _share_of(start, stop, share, BN)
 
     def walk(start: Any, stop: Any) -> _Sums:
         top, acc = tw.full((BM, 1), LOWEST, tw.float32), tw.zeros((BM, DV))
@@ -138,14 +138,15 @@ def _attend(own: Sequence, tensors: tuple[Any, ...], rules: Rules, tiling: Tilin
         # A helper's loop over a few constants would be unrolled, and then could not be shared.
         for run in range(tw.full((), tiling.runs, tw.int32)):
             top, total, acc = _joined(
-                (top, total, acc), walk(*_share_of(start, stop, run, tiling.runs, BN)), rules.unit
+                (top, total, acc), walk(*_share_of(start, stop, (run, tiling.runs), BN)), rules.unit
             )
     store_rows(out, averaged(acc, total, top, rules.unit, q.dtype))
     if lse is not None:
         store_rows(lse, rules.log_sum_exp(top, total)[:, 0])
 
 
-def _share_of(start: Any, stop: Any, number: Any, count: Any, step: int) -> tuple[Any, Any]:
+def _share_of(start: Any, stop: Any, share: tuple[Any, Any], step: int) -> tuple[Any, Any]:
+    number, count = share
     length = tw.cdiv(max(stop - start, 0), count * step) * step
     return max(start + number * length, 0), min(start + (number + 1) * length, stop)
 

@@ -11,6 +11,7 @@ from tilewright.kernels.gemm import rules as product_rules
 from tilewright.kernels.gemm.epilogues import Epilogue, Shape
 from tilewright.kernels.gemm.kernels import products
 from tilewright.kernels.gemm.operands import accumulator_dtype, checked_operands, product_dtype
+from tilewright.kernels.gemm.schedule import Product
 from tilewright.kernels.quant import experts
 
 
@@ -114,7 +115,8 @@ def grouped_matmul(
         return result
 
     narrowed, extra_axes = epilogues.narrowed_extras(extras, outs)
-    schedule = grouped_schedule.choose(*whole, along_rows, left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
+    product = Product(left.dtype, len(rights), bool(tf32), tw.device_of(outs[0]))
+    schedule = grouped_schedule.choose(*whole, left.shape[1], along_rows, product)
     (grouped_rows_kernel if along_rows else grouped_depth_kernel).options(**schedule.options)(
         left,
         tuple(rights.values()),

@@ -2,17 +2,28 @@
 
 import functools
 
+import numpy as np
+
 import tilewright as tw
+from tilewright.kernels.gemm import model
 from tilewright.kernels.gemm.model import STEP_BYTES
-from tilewright.kernels.gemm.schedule import Schedule, coarse, promotes, uses_tensor_cores
+from tilewright.kernels.gemm.schedule import (
+    Product,
+    Schedule,
+    as_tiles,
+    coarse,
+    problem_of,
+    promotes,
+    uses_tensor_cores,
+)
 
 # Rows and columns of a tile, from the largest. A tie goes to the earlier one.
 _TENSOR_CORE_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16))
 _PLAIN_TILES = ((64, 64), (32, 32), (16, 16))
 # The f32 elements of all accumulators that two warpgroups hold without spilling.
 _MOST_ACCUMULATED = 128 * 256
-# Fetching one row of an operand from L2 takes about as long as multiplying it into this many accumulator elements.
-_FETCH_COST = 80
+# The sizes that a group is taken to be as likely to have, over the average.
+_SHARES = np.linspace(0.1, 1.9, 16)
 # With no more rows than this in an average group, the time is that of reading the weights.
 _FEW_ROWS = 64
 # Less shared memory than this holds too few stages of the largest tiles.
@@ -20,40 +31,24 @@ _ROOMY_BYTES = 160 << 10
 
 
 @tw.opaque
-def choose(
-    groups: int, m: int, n: int, along_rows: bool, dtype: tw.DType, accumulators: int, tf32: bool, device: tw.Device
-) -> Schedule:
-    """`m` counts the rows of all groups if they run `along_rows`, and otherwise those of each."""
-    has_few_rows = along_rows and m <= _FEW_ROWS * groups
-    return _choose(
-        groups, coarse(m) if along_rows else m, n, along_rows, has_few_rows, dtype, accumulators, tf32, device
-    )
+def choose(groups: int, m: int, n: int, k: int, along_rows: bool, product: Product) -> Schedule:
+    """The groups divide M if they run `along_rows`, and otherwise K."""
+    return _choose(groups, coarse(m) if along_rows else m, n, k if along_rows else coarse(k), along_rows, product)
 
 
 @functools.lru_cache(1024)
-def _choose(
-    groups: int,
-    m: int,
-    n: int,
-    along_rows: bool,
-    has_few_rows: bool,
-    dtype: tw.DType,
-    accumulators: int,
-    tf32: bool,
-    device: tw.Device,
-) -> Schedule:
+def _choose(groups: int, m: int, n: int, k: int, along_rows: bool, product: Product) -> Schedule:
+    dtype, accumulators, tf32, device = product[:4]
     tiles, depth, promote = _choices(dtype, accumulators, tf32, device)
-    if has_few_rows and dtype.bits == 16 and dtype.is_float and accumulators <= 2:
-        return Schedule(64, 128, (1 if device.shared_bytes < _ROOMY_BYTES else 2) * depth // accumulators, swapped=True)
-
-    def cost(tile: tuple[int, int]) -> float:
-        rows, columns = tile
-        # Each group is expected to leave half a tile empty.
-        down = min(m / rows + groups / 2, m) if along_rows else groups * tw.cdiv(m, rows)
-        waves = max(down * tw.cdiv(n, columns) / device.sms + 0.5, 1)
-        return float(waves * max(rows * columns * accumulators, _FETCH_COST * (rows + columns * accumulators)))
-
-    return Schedule(*min(tiles, key=cost), depth, promote=promote)
+    schedules = [Schedule(*tile, depth, promote=promote) for tile in tiles]
+    if along_rows and m <= _FEW_ROWS * groups and dtype.bits == 16 and dtype.is_float and accumulators <= 2:
+        steps = 1 if device.shared_bytes < _ROOMY_BYTES else 2
+        return Schedule(64, 128, steps * depth // accumulators, swapped=True)
+    filled = max(min(groups, m if along_rows else k), 1)
+    heights = np.ceil(_SHARES * m / filled).astype(int) if along_rows else np.array([m])
+    problem = problem_of(filled, n, max(k if along_rows else k // filled, 1), product)
+    times, _ = model.estimate(problem, heights, as_tiles(schedules, dtype.itemsize))
+    return schedules[int(times.mean(axis=0).argmin())]
 
 
 def for_lists(m: int, n: int, dtype: tw.DType, tf32: bool, device: tw.Device) -> Schedule:

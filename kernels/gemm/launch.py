@@ -52,7 +52,7 @@ def launch(
         _tuned(matmul_schedule.finalists(*sizes, product))(*arguments, tf32=tf32)
     elif not schedule.split:
         kernel = matmul_kernel.options(**schedule.options)
-        blocks = parts if schedule.stream_k else matmul_schedule.even_grid(schedule, *sizes[:3], device)
+        blocks = parts if schedule.spans_the_grid else matmul_schedule.even_grid(schedule, *sizes[:3], device)
         (kernel[blocks] if blocks else kernel)(*arguments, schedule, tf32)
     else:
         # Rows are padded to 16 bytes, so that TMA can write and read them whatever N is.

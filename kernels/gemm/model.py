@@ -4,6 +4,7 @@ Times are microseconds. `python -m bench.refit` measures an H100 and fits `Costs
 array, so that one call weighs many schedules, or many problems.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +78,9 @@ class Costs(NamedTuple):
     # Adding them in the last program to finish: at least, and for each element of each part of one tile.
     join: float = 3.07
     joined_element: float = 5.2e-05
+    # Adding them in the first block of a cluster: at least, and for each element of each other block's part.
+    hand_in: float = 0.6
+    handed_element: float = 6e-05
     # Programs at different steps share nothing in L2, which slows their fetches by this share.
     out_of_step: float = 1.02
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
@@ -86,6 +90,8 @@ class Costs(NamedTuple):
 
 # The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
 _PROMOTION = 0.035
+# What unpacking a row of quantized weights adds to a step. A warpgroup that is alone on its SM takes this much longer.
+_UNPACK, _LONE_UNPACKING = 1.45e-3, 0.25
 # What a copy before a product adds at least, since the product can fetch nothing until it has ended.
 _COPY_LAUNCH = 2.2
 
@@ -123,7 +129,7 @@ class Operand(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """All of a product but M."""
+    """All of a product but M. If `b` is quantized, it has `packing` times fewer bytes, and threads unpack it."""
 
     batches: Any
     n: Any
@@ -134,6 +140,7 @@ class Problem(NamedTuple):
     a: Operand = Operand()
     b: Operand = Operand()
     itemsize: int = 2
+    packing: float | None = None
 
 
 class Tiles(NamedTuple):
@@ -147,6 +154,8 @@ class Tiles(NamedTuple):
     pingpong: NDArray[Any]
     paired: NDArray[Any]
     stream_k: NDArray[Any]
+    # The blocks of a cluster that share each tile's steps, or 1.
+    sharing: NDArray[Any]
 
 
 def _ceil(numerator: Any, denominator: Any) -> Any:
@@ -162,7 +171,7 @@ def estimate(problem: Problem, heights: NDArray[Any], tiles: Tiles) -> tuple[NDA
     m = heights[:, None]
     count = problem.batches * _ceil(m, tiles.rows) * _ceil(problem.n, tiles.columns)
     most = np.clip(problem.k_bytes // tiles.depth_bytes // 2, 2, MOST_PARTS)
-    splits = np.where(tiles.split, np.clip(problem.device.sms // np.maximum(count, 1), 2, most), 1)
+    splits = np.where(tiles.split, np.clip(problem.device.sms // np.maximum(count, 1), 2, most), tiles.sharing)
     return time(problem, m, tiles, splits, costs_on(problem.device)), splits
 
 
@@ -174,20 +183,23 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
     shares_b = tiles.columns * accumulators >= tiles.rows
     down, across = down + tiles.paired * shares_b * (down % 2), across + tiles.paired * ~shares_b * (across % 2)
     count, steps = batches * splits * down * across, _ceil(_ceil(k_bytes, tiles.depth_bytes), splits)
-    programs = np.where(tiles.stream_k, device.sms if programs is None else programs, device.sms)
+    programs = np.where(tiles.stream_k, device.sms if programs is None else programs, _usable_sms(device, tiles))
     full_waves, last_tiles = (count - 1) // programs, (count - 1) % programs + 1
     parts = np.where(tiles.stream_k, _parts_of(last_tiles, steps, programs), 1)
 
     elements = accumulators * tiles.rows * tiles.columns
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * elements
     # Tiles share their operands, so each brings only some of its rows from DRAM.
-    own_rows = batches * splits * (m + accumulators * n) / count
+    own_rows = batches * splits * (m + accumulators * n / (problem.packing or 1)) / count
     written = costs.written_byte * problem.itemsize * batches * accumulators * m * n / count
 
     def wave(blocks: Any, share: Any) -> Any:
         crowding = blocks / _MEASURED_SMS
         step, stages = _step(problem, m, tiles, shares_b, crowding * (1 + costs.out_of_step * (share % 1 > 0)), costs)
         busy = steps / share * tiles.depth_bytes / STEP_BYTES * step * (1 + costs.crowded_power * crowding)
+        busy *= 1 + _LONE_UNPACKING * (problem.packing is not None) * (full_waves == 0) * (
+            _sides(tiles)[0] == FRAGMENT_ROWS
+        )
         busy += costs.tile + costs.pairing * tiles.paired + store * ~tiles.pingpong
         mebibytes_in_flight = stages * own_rows * tiles.depth_bytes / 2**20
         run = np.where(problem.b.across, tiles.columns * problem.itemsize, tiles.depth_bytes)
@@ -203,8 +215,20 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
         costs.partial_sum + costs.partial_element * batches * accumulators * m * n
     )
     joining = costs.join + costs.joined_element * elements * np.ceil(parts)
+    handing = (tiles.sharing > 1) * (full_waves + 1) * (costs.hand_in + costs.handed_element * _handed(problem, tiles))
     start = costs.launch + costs.swapped * tiles.swapped + costs.stage * _stages(problem, tiles)
-    return np.asarray(start + waves + ends + tiles.split * summing + tiles.stream_k * joining)
+    return np.asarray(start + waves + ends + tiles.split * summing + tiles.stream_k * joining + handing)
+
+
+def _usable_sms(device: tw.Device, tiles: Tiles) -> Any:
+    """A cluster lies within one group of SMs, and each group leaves some over."""
+    clusters = np.maximum((device.sms - 2 * tiles.sharing - 4) // tiles.sharing, 1)
+    return np.where(tiles.sharing > 2, clusters * tiles.sharing, device.sms)
+
+
+def _handed(problem: Problem, tiles: Tiles) -> Any:
+    """The f32 elements that the first block of a cluster gets from the others."""
+    return (tiles.sharing - 1) * problem.accumulators * math.prod(_sides(tiles))
 
 
 def _parts_of(tiles: Any, steps: Any, programs: Any) -> Any:
@@ -223,15 +247,19 @@ def _sides(tiles: Tiles) -> tuple[Any, Any]:
 
 def _stages(problem: Problem, tiles: Tiles) -> Any:
     (tall, wide), device = _sides(tiles), problem.device
-    slot_bytes = (tall + problem.accumulators * wide) * tiles.depth_bytes
-    return np.clip((device.shared_bytes - _STAGING_BYTES) // slot_bytes, 1, device.most_stages)
+    slot_bytes = (tall / (problem.packing or 1) + problem.accumulators * wide) * tiles.depth_bytes
+    return np.clip(
+        (device.shared_bytes - _STAGING_BYTES - 4 * _handed(problem, tiles)) // slot_bytes, 1, device.most_stages
+    )
 
 
 def _step(problem: Problem, m: Any, tiles: Tiles, shares_b: Any, crowding: Any, costs: Costs) -> tuple[Any, Any]:
     """What STEP_BYTES along K cost an SM, and the stages of the ring that feeds them."""
     (tall, wide), stages, accumulators = _sides(tiles), _stages(problem, tiles), problem.accumulators
     a_lines = _lines(problem.a, tiles.rows, m, problem.itemsize, costs)
-    b_lines = accumulators * _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs)
+    b_lines = (
+        accumulators * _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs) / (problem.packing or 1)
+    )
     common = np.where(shares_b, b_lines, a_lines)
     fetched = a_lines + b_lines - tiles.paired * (1 - costs.multicast) * common
     split_rows = _split_rows(problem.a, tiles.rows, m, problem.itemsize) / (1 + tiles.paired * ~shares_b)
@@ -241,7 +269,7 @@ def _step(problem: Problem, m: Any, tiles: Tiles, shares_b: Any, crowding: Any, 
     read_columns = wide / (1 + tiles.paired * problem.device.has_tmem)
     step = costs.fetch_power * fetched + _overlapped(
         costs.overlap,
-        costs.multiply * accumulators * tall * wide * issuing,
+        accumulators * tall * (costs.multiply * wide * issuing + _UNPACK * (problem.packing is not None)),
         costs.read * accumulators * tall / FRAGMENT_ROWS * (FRAGMENT_ROWS + read_columns),
         costs.fetch * fetched,
         costs.crowded_fetch * (fetched - (1 - costs.neighbours) * common * ~tiles.paired) * crowding,

@@ -32,8 +32,8 @@ _WIDEST_PROMOTED = 208
 _PINGPONG_TILES = ((192, 128), (128, 192))
 # The tiles whose K may be divided, and whether each is swapped.
 _DIVISIBLE_TILES = {((rows, columns), rows < 64) for rows in (16, 32, 64, 128) for columns in (64, 128, 256)}
-# The tiles, either way up, for which two blocks may fetch one operand together.
-_PAIRED_TILES = {(64, 64), (64, 128), (64, 192), (64, 256), (128, 128), (128, 192), (128, 256), (192, 192)}
+# The sizes of the clusters that may share a tile's steps.
+_SHARING_BLOCKS = 2, 3, 4, 8
 _LEAST_SHARED_DEPTH = 512
 _FINALISTS = 6
 
@@ -60,6 +60,16 @@ class Schedule:
     @property
     def tile(self) -> tuple[int, int]:
         return self.rows, self.columns
+
+    @property
+    def sharing(self) -> int:
+        """The blocks of a cluster that share each tile's steps, or 1."""
+        return self.cluster if self.stream_k else 1
+
+    @property
+    def spans_the_grid(self) -> bool:
+        """Whether all programs share the steps of the last wave."""
+        return self.stream_k and self.cluster == 1
 
     @property
     def options(self) -> dict[str, int]:
@@ -109,7 +119,7 @@ def finalists(batches: int, m: int, n: int, k: int, product: Product) -> tuple[S
     """The few schedules of one kernel that are most worth timing."""
     if not uses_tensor_cores(product.dtype, product.tf32, product.device):
         return (plan(batches, m, n, k, product).schedule,)
-    return _finalists(coarse(m), _problem(batches, n, k, product), product.reads_tiles)
+    return _finalists(coarse(m), problem_of(batches, n, k, product), product.reads_tiles)
 
 
 @functools.lru_cache(maxsize=256)
@@ -119,7 +129,7 @@ def _finalists(m: int, problem: Problem, reads_tiles: bool) -> tuple[Schedule, .
     return tuple([schedules[at] for at in times[0].argsort() if not schedules[at].split][:_FINALISTS])
 
 
-def _problem(batches: int, n: int, k: int, product: Product) -> Problem:
+def problem_of(batches: int, n: int, k: int, product: Product) -> Problem:
     """Sizes are rounded up, so that near ones share a table. Tiles are whole multiples of N's step."""
     dtype, device = product.dtype, product.device
     sizes = coarse(batches), tw.cdiv(n, _COLUMN_STEP) * _COLUMN_STEP, coarse(k) * dtype.itemsize
@@ -130,7 +140,7 @@ def _problem(batches: int, n: int, k: int, product: Product) -> Problem:
 def _plans_for(block: int, batches: int, n: int, k: int, product: Product) -> list[Plan] | None:
     if not uses_tensor_cores(product.dtype, product.tf32, product.device):
         return None
-    return _table(block, _problem(batches, n, k, product), product.reads_tiles)
+    return _table(block, problem_of(batches, n, k, product), product.reads_tiles)
 
 
 @functools.lru_cache(maxsize=256)
@@ -238,8 +248,14 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
         must_pair = is_large and ((promote and columns <= 192) or (device.mma.joins_blocks and columns % 32 == 0))
         schedules.append(replace(schedule, cluster=1 + (must_pair and not is_warp_level)))
     divisible = [replace(s, cluster=1) for s in schedules if (s.tile, s.swapped) in _DIVISIBLE_TILES]
+    clustered = [replace(s, cluster=size, stream_k=True) for s in schedules for size in _SHARING_BLOCKS]
     if not (promote or device.mma.joins_blocks or is_warp_level):
-        schedules += [replace(s, cluster=2) for s in schedules if tuple(sorted(s.tile)) in _PAIRED_TILES]
+        schedules += [
+            replace(s, cluster=2)
+            for s in schedules
+            if min(s.tile) >= FRAGMENT_ROWS and s.rows % 32 == 0 == s.columns % 32
+        ]
+    schedules += [s for s in clustered if _has_room_for_parts(s, problem)]
     schedules += [replace(schedule, split=True) for schedule in divisible]
     # Neither stream-K nor ping-pong takes epilogue inputs by TMA, and only a short tile can afford to wait for them.
     shared = [s for s in divisible if not is_warp_level and not (reads_tiles and s.rows > FRAGMENT_ROWS)]
@@ -247,6 +263,18 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
     if accumulators == 1 and not (promote or reads_tiles) and problem.itemsize == 2 and device.mma.name == "wgmma":
         schedules += [Schedule(*tile, STEP_BYTES // 2, pingpong=True) for tile in _PINGPONG_TILES]
     return schedules, as_tiles(schedules, problem.itemsize)
+
+
+def _has_room_for_parts(schedule: Schedule, problem: Problem) -> bool:
+    """The first block of a cluster holds the others' sums in f32, beside its ring."""
+    tall, wide = schedule.tile[::-1] if schedule.swapped else schedule.tile
+    handed_bytes = (schedule.sharing - 1) * problem.accumulators * max(tall, FRAGMENT_ROWS) * wide * 4
+    is_usual = all(extent & extent - 1 == 0 for extent in schedule.tile) or (schedule.swapped and tall <= 128)
+    return (
+        is_usual
+        and schedule.sharing <= problem.device.cluster_blocks
+        and handed_bytes <= problem.device.shared_bytes * 0.3
+    )
 
 
 def _suits(problem: Problem, rows: int, columns: int, swapped: bool) -> bool:
@@ -292,7 +320,16 @@ def _accumulator_shapes(accumulators: int, promote: bool, in_tmem: bool, reads_t
 
 def as_tiles(schedules: list[Schedule], itemsize: int) -> Tiles:
     fields = (
-        (s.rows, s.columns, s.depth * itemsize, s.swapped, s.split, s.pingpong, s.cluster > 1, s.stream_k)
+        (
+            *s.tile,
+            s.depth * itemsize,
+            s.swapped,
+            s.split,
+            s.pingpong,
+            s.cluster > s.sharing,
+            s.spans_the_grid,
+            s.sharing,
+        )
         for s in schedules
     )
     return Tiles(*map(np.array, zip(*fields, strict=True)))

@@ -1,9 +1,13 @@
-"""Chooses a quantized matmul's tile sizes and schedule options, by a model of its time that is fitted to an H100."""
+"""Chooses a quantized matmul's tile sizes and schedule options, by the model of dense products (`gemm.model`)."""
 
 import functools
 from dataclasses import dataclass, field
 
+import numpy as np
+
 import tilewright as tw
+from tilewright.kernels.gemm import model
+from tilewright.kernels.gemm import schedule as dense_schedule
 
 # Up to this many rows of x, reading the weights takes longer than multiplying by them.
 _FEW_ROWS = 64
@@ -14,14 +18,8 @@ _LEAST_SPLIT_DEPTH = 1024
 _MOST_SPLITS = 8
 # The tensor cores take no fewer.
 _LEAST_GROUP_ROWS = 8
-
-_MULTIPLY_NANOSECONDS = 2.35e-4
-# Unpacking a weight takes as long as multiplying it by this many rows of x.
-_UNPACK_ROWS = 110
-# A warpgroup that is alone on its SM cannot hide its waits, and takes as long as this many rows of weights.
-_LEAST_BUSY_COLUMNS = 80
-_SECOND_KERNEL_NANOSECONDS = 3000
-_PARTIAL_SUM_NANOSECONDS = 2e-3
+# The choice is made for 4-bit weights with their scales. Wider ones are no quicker to unpack.
+_PACKING = 3.5
 
 
 @dataclass(frozen=True)
@@ -48,20 +46,16 @@ def for_groups(groups: int, m: int, dtype: tw.DType, accumulators: int) -> Sched
 
 @functools.lru_cache(4096)
 def _choose(m: int, n: int, k: int, dtype: tw.DType, accumulators: int, device: tw.Device) -> Schedule:
-    def nanoseconds(schedule: Schedule) -> float:
-        (rows, columns, _), splits = schedule.tile, schedule.splits
-        per_sm: int = tw.cdiv(tw.cdiv(m, rows) * tw.cdiv(n, columns) * splits, device.sms)
-        weights = max(per_sm * columns, _LEAST_BUSY_COLUMNS) * k / splits
-        summing = _SECOND_KERNEL_NANOSECONDS + splits * m * n * _PARTIAL_SUM_NANOSECONDS if splits > 1 else 0
-        return weights * (rows + _UNPACK_ROWS) * _MULTIPLY_NANOSECONDS + summing
-
     splittings = range(1, min(max(k // _LEAST_SPLIT_DEPTH, 1), _MOST_SPLITS) + 1)
     candidates = [
         Schedule(tile, splits, {"dependent": 1, **options})
         for tile, options in _tiles(m, dtype, accumulators)
         for splits in splittings
     ]
-    return min(candidates, key=nanoseconds)
+    dense = [dense_schedule.Schedule(*each.tile, swapped=True, split=each.splits > 1) for each in candidates]
+    problem = model.Problem(1, n, k * dtype.itemsize, accumulators, device, itemsize=dtype.itemsize, packing=_PACKING)
+    tiles, splits = dense_schedule.as_tiles(dense, dtype.itemsize), np.array([each.splits for each in candidates])
+    return candidates[model.time(problem, m, tiles, splits, model.costs_on(device)).argmin()]
 
 
 def _tiles(m: int, dtype: tw.DType, accumulators: int) -> list[tuple[tuple[int, int, int], dict[str, int]]]:

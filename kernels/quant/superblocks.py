@@ -53,8 +53,8 @@ def load(
     if format == "q5_k":
         codes |= _fields(side(_HEADER_WORDS + first_run, runs), 1, _RUN) << 4
     header, run = side(0, _HEADER_WORDS), ((first_run if runs < _RUNS else 0) + tw.arange(runs)).to(tw.uint32)[:, None]
-    factors, *packed = (header[:, at : at + 1] for at in range(_HEADER_WORDS))
-    scale, minimum = _scale_and_minimum(*packed, run)
+    factors, own_scales, minimums, low_bits = (header[:, at : at + 1] for at in range(_HEADER_WORDS))
+    scale, minimum = _scale_and_minimum(own_scales, minimums, low_bits, run)
     if shrinkage(format, dtype) != 1:
         return _shrunken_q4_k(words, factors, scale, minimum).reshape(shape)
     weights = _half(factors) * (scale - _BIAS) * small_as_float(codes) - _half(factors >> 16) * (minimum - _BIAS)

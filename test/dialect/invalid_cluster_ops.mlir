@@ -7,3 +7,25 @@ func.func @gathering_what_every_block_already_holds() {
   %all = "tw.all_gather"(%ones) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (!copied) -> !copied
   return
 }
+
+// -----
+func.func @hands_in_halves(%part: tensor<64xf16>) {
+  // expected-error @below {{tw.hand_in: each part must have 32-bit elements and a result of its own type}}
+  %0 = "tw.hand_in"(%part) {blocks = 2} : (tensor<64xf16>) -> tensor<64xf16>
+  return
+}
+
+// -----
+func.func @hands_in_alone(%part: tensor<64xf32>) {
+  // expected-error @below {{tw.hand_in: there must be 2 to 8 blocks, and the offset must be a multiple of 16}}
+  %0 = "tw.hand_in"(%part) {blocks = 1} : (tensor<64xf32>) -> tensor<64xf32>
+  return
+}
+
+// -----
+func.func @takes_the_part_of_no_block(%part: tensor<64xf32>) {
+  %0 = "tw.hand_in"(%part) {blocks = 2} : (tensor<64xf32>) -> tensor<64xf32>
+  // expected-error @below {{tw.handed_in: the operand must come from a `tw.hand_in` and have the result's type, and the rank must be another block's}}
+  %1 = "tw.handed_in"(%0) {rank = 2} : (tensor<64xf32>) -> tensor<64xf32>
+  return
+}

@@ -34,6 +34,7 @@ from tilewright.pipelines.ir.rewrite import (
     clone_all,
     constant,
     constant_of,
+    emit,
     only_if,
     only_user,
     terminator,
@@ -162,7 +163,7 @@ def _part_of(own: ir.Value, rank: int) -> ir.Value:
 
 
 def _sum(a: ir.Value, b: ir.Value) -> ir.Value:
-    return (arith.addf if isinstance(element_of(a), ir.FloatType) else arith.addi)(a, b)
+    return emit("arith.addf" if isinstance(element_of(a), ir.FloatType) else "arith.addi", [a, b], a.type)
 
 
 def _share_steps(tiles: scf.ForOp, loop: scf.ForOp) -> None:

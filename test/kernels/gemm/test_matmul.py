@@ -147,7 +147,9 @@ def plan(m, n, k, accumulators=1):
 
 def test_a_large_product_whose_epilogue_loads_tiles_does_not_share_steps():
     product = Product(tw.bfloat16, 1, False, tw.Device("sm_90a", 132), reads_tiles=True)
-    assert not any(matmul_schedule.plan(1, m, 14336, 4096, product).schedule.stream_k for m in range(2048, 8193, 128))
+    assert not any(
+        matmul_schedule.plan(1, m, 14336, 4096, product).schedule.spans_the_grid for m in range(2048, 8193, 128)
+    )
 
 
 def test_tiles_shrink_to_fill_the_gpu_and_to_fit_the_accumulators():
@@ -195,6 +197,7 @@ SCHEDULES = {
     "ping-pong": (Schedule(64, 32, 64, pingpong=True), 1),
     "stream-K": (Schedule(64, 64, 32, stream_k=True), 4),
     "stream-K in equal parts": (Schedule(80, 192, 32, swapped=True, stream_k=True), 4),
+    "shared in a cluster": (Schedule(32, 64, 64, swapped=True, stream_k=True, cluster=3), 3),
     "split": (Schedule(64, 64, 64, split=True), 3),
     "split with an empty part": (Schedule(64, 64, 128, split=True), 4),
 }
