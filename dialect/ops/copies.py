@@ -75,7 +75,8 @@ def _corner_is_aligned(op: "TmaLoad | AsyncLoad") -> bool:
 class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     """Starts a copy into one `tw.stage` of a ring's buffer. Elements outside the tensor arrive as zero.
 
-    With `multicast`, both blocks of a pair ask for the same tile; each fetches half, for both.
+    With `multicast`, the blocks whose ranks differ only in `rank_bits` ask for the same tile; each fetches a share,
+    for all of them.
     Elements past the end of the axis `unpadded` may be left as they were. With `corner`, the tile lands there in the
     buffer, so several loads can make up one operand.
     """
@@ -87,12 +88,22 @@ class TmaLoad(TmaCopy, name="tma_load", stage=Stage.ASYNC):
     multicast = Attribute(FLAG, False)
     unpadded = Attribute(INT, None)
     corner = Attribute(INTS, ())
+    rank_bits = Attribute(INT, 1)
 
     asynchronous = Asynchronous(Agent.TMA_LOAD)
 
     buffer_is_acquired = _fills_a_slot
     corner_is_aligned = _corner_is_aligned
     filled = property(_filled)
+
+    @property
+    def receivers(self) -> range:
+        """The ranks that get what the first block fetches."""
+        return range(0, self.rank_bits + 1, self.rank_bits & -self.rank_bits) if self.multicast else range(1)
+
+    @rule("`rank_bits` must be a run of the low three bits")
+    def rank_bits_are_a_run(self) -> bool:
+        return self.rank_bits in (1, 2, 3, 4, 6, 7)
 
 
 class TmaPrefetch(Op, name="tma_prefetch", stage=Stage.ASYNC):

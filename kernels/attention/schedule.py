@@ -33,7 +33,7 @@ _LEAST_SPLIT = 512
 # The sizes of the clusters that may split the keys, and the rows of results that their first block has room for.
 _CLUSTERS, _MOST_HANDED_ROWS = (8, 6, 4, 3, 2, 1), 64
 # So many blocks keep DRAM busy. One of them reads so many bytes in the time that a merge in global memory takes.
-_SATURATING_BLOCKS, _MERGE_BYTES = 56, 160 << 10
+_SATURATING_BLOCKS, _MERGE_BYTES = 56, 448 << 10
 # Tiles of so many rows are computed transposed.
 _SWAPPED_ROWS = 8, 16
 # What a block that decodes keeps in flight.

@@ -44,8 +44,11 @@ class Costs(NamedTuple):
     narrow_swizzle: float = 0.125
     # For each row that begins within a sector, if all SMs fetch at once. L2 serves few of those at a time.
     split_row: float = 0.003
-    # The share of a pair's common operand that each block still pays for, and what keeping in step adds to a tile.
-    multicast: float = 0.817
+    # A multicast divides a block's lines by its receivers to the first power, and by the second if all SMs fetch.
+    multicast: float = 0.3
+    crowded_multicast: float = 0.8
+    # In a cluster, the share by which such lines cost more, and what keeping in step adds to a tile.
+    clustered_fetch: float = 1.2
     pairing: float = 0.669
     # From asking for a stage to having it, which the ring of stages has to cover.
     latency: float = 0.732
@@ -106,7 +109,7 @@ def costs_on(device: tw.Device) -> Costs:
         return costs
     halved = {name: getattr(costs, name) / 2 for name in ("multiply", "step", "crowded_fetch")}
     # One instruction takes 128 rows, so the right operand is read half as often.
-    halved |= {"read": costs.read * 2 / 3, "dram_byte": costs.dram_byte * 3.35 / 8, "multicast": 0.5}
+    halved |= {"read": costs.read * 2 / 3, "dram_byte": costs.dram_byte * 3.35 / 8, "multicast": 1.0}
     hidden = dict.fromkeys(("store", "transposed_store", "lone_group", "tall_group"), 0.0)
     return costs._replace(**halved | hidden | {"last_store": costs.last_store + costs.store})
 
@@ -152,10 +155,16 @@ class Tiles(NamedTuple):
     swapped: NDArray[Any]
     split: NDArray[Any]
     pingpong: NDArray[Any]
-    paired: NDArray[Any]
+    # The blocks of a cluster that take neighbouring tiles, along M and along N.
+    blocks_down: NDArray[Any]
+    blocks_across: NDArray[Any]
     stream_k: NDArray[Any]
     # The blocks of a cluster that share each tile's steps, or 1.
     sharing: NDArray[Any]
+
+    @property
+    def paired(self) -> NDArray[Any]:
+        return self.blocks_down * self.blocks_across > 1
 
 
 def _ceil(numerator: Any, denominator: Any) -> Any:
@@ -178,10 +187,8 @@ def estimate(problem: Problem, heights: NDArray[Any], tiles: Tiles) -> tuple[NDA
 def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, programs: Any = None) -> NDArray[Any]:
     """`programs` are those that share the steps under stream-K, by default one for each SM."""
     batches, n, k_bytes, accumulators, device = problem[:5]
-    down, across = _ceil(m, tiles.rows), _ceil(n, tiles.columns)
-    # A pair shares the wider of its operands.
-    shares_b = tiles.columns * accumulators >= tiles.rows
-    down, across = down + tiles.paired * shares_b * (down % 2), across + tiles.paired * ~shares_b * (across % 2)
+    down = _ceil(m, tiles.rows * tiles.blocks_down) * tiles.blocks_down
+    across = _ceil(n, tiles.columns * tiles.blocks_across) * tiles.blocks_across
     count, steps = batches * splits * down * across, _ceil(_ceil(k_bytes, tiles.depth_bytes), splits)
     programs = np.where(tiles.stream_k, device.sms if programs is None else programs, _usable_sms(device, tiles))
     full_waves, last_tiles = (count - 1) // programs, (count - 1) % programs + 1
@@ -195,7 +202,7 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
 
     def wave(blocks: Any, share: Any) -> Any:
         crowding = blocks / _MEASURED_SMS
-        step, stages = _step(problem, m, tiles, shares_b, crowding * (1 + costs.out_of_step * (share % 1 > 0)), costs)
+        step, stages = _step(problem, m, tiles, crowding * (1 + costs.out_of_step * (share % 1 > 0)), costs)
         busy = steps / share * tiles.depth_bytes / STEP_BYTES * step * (1 + costs.crowded_power * crowding)
         busy *= 1 + _LONE_UNPACKING * (problem.packing is not None) * (full_waves == 0) * (
             _sides(tiles)[0] == FRAGMENT_ROWS
@@ -222,8 +229,8 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
 
 def _usable_sms(device: tw.Device, tiles: Tiles) -> Any:
     """A cluster lies within one group of SMs, and each group leaves some over."""
-    clusters = np.maximum((device.sms - 2 * tiles.sharing - 4) // tiles.sharing, 1)
-    return np.where(tiles.sharing > 2, clusters * tiles.sharing, device.sms)
+    size = tiles.sharing * tiles.blocks_down * tiles.blocks_across
+    return np.where(size > 2, np.maximum((device.sms - 2 * size - 4) // size, 1) * size, device.sms)
 
 
 def _handed(problem: Problem, tiles: Tiles) -> Any:
@@ -253,17 +260,20 @@ def _stages(problem: Problem, tiles: Tiles) -> Any:
     )
 
 
-def _step(problem: Problem, m: Any, tiles: Tiles, shares_b: Any, crowding: Any, costs: Costs) -> tuple[Any, Any]:
+def _step(problem: Problem, m: Any, tiles: Tiles, crowding: Any, costs: Costs) -> tuple[Any, Any]:
     """What STEP_BYTES along K cost an SM, and the stages of the ring that feeds them."""
     (tall, wide), stages, accumulators = _sides(tiles), _stages(problem, tiles), problem.accumulators
     a_lines = _lines(problem.a, tiles.rows, m, problem.itemsize, costs)
     b_lines = (
         accumulators * _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs) / (problem.packing or 1)
     )
-    common = np.where(shares_b, b_lines, a_lines)
-    fetched = a_lines + b_lines - tiles.paired * (1 - costs.multicast) * common
-    split_rows = _split_rows(problem.a, tiles.rows, m, problem.itemsize) / (1 + tiles.paired * ~shares_b)
-    split_rows += _split_rows(problem.b, tiles.columns, problem.n, problem.itemsize) / (1 + tiles.paired * shares_b)
+    a_copies, b_copies = tiles.blocks_across, tiles.blocks_down
+    fetched = a_lines / a_copies**costs.multicast + b_lines / b_copies**costs.multicast
+    served = a_lines / a_copies**costs.crowded_multicast + b_lines / b_copies**costs.crowded_multicast
+    common = np.where(tiles.columns * accumulators >= tiles.rows, b_lines, a_lines)
+    served = np.where(tiles.paired, costs.clustered_fetch * served, served - (1 - costs.neighbours) * common)
+    split_rows = _split_rows(problem.a, tiles.rows, m, problem.itemsize) / a_copies
+    split_rows += _split_rows(problem.b, tiles.columns, problem.n, problem.itemsize) / b_copies
     issuing = 1 + costs.lone_group * (tall == FRAGMENT_ROWS) + costs.tall_group * (tall > 3 * FRAGMENT_ROWS)
     # Two-block MMAs read half of the right operand in each block.
     read_columns = wide / (1 + tiles.paired * problem.device.has_tmem)
@@ -272,7 +282,7 @@ def _step(problem: Problem, m: Any, tiles: Tiles, shares_b: Any, crowding: Any, 
         accumulators * tall * (costs.multiply * wide * issuing + _UNPACK * (problem.packing is not None)),
         costs.read * accumulators * tall / FRAGMENT_ROWS * (FRAGMENT_ROWS + read_columns),
         costs.fetch * fetched,
-        costs.crowded_fetch * (fetched - (1 - costs.neighbours) * common * ~tiles.paired) * crowding,
+        costs.crowded_fetch * served * crowding,
         costs.split_row * split_rows * crowding,
         costs.step * STEP_BYTES / tiles.depth_bytes,
         costs.latency * STEP_BYTES / tiles.depth_bytes / stages,

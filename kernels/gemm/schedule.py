@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -217,7 +217,7 @@ def _menu(problem: Problem, reads_tiles: bool, is_taller: bool) -> tuple[list[Sc
     schedules = [everything[at] for at in chosen]
     # Taller products have so many waves that a ping-pong tile is often best, and the last wave decides which.
     schedules += [schedule for schedule in everything if is_taller and schedule.pingpong]
-    return schedules, as_tiles(schedules, problem.itemsize)
+    return schedules, as_tiles(schedules, problem.itemsize, problem.accumulators)
 
 
 def candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Tiles]:
@@ -250,11 +250,9 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
     divisible = [replace(s, cluster=1) for s in schedules if (s.tile, s.swapped) in _DIVISIBLE_TILES]
     clustered = [replace(s, cluster=size, stream_k=True) for s in schedules for size in _SHARING_BLOCKS]
     if not (promote or device.mma.joins_blocks or is_warp_level):
-        schedules += [
-            replace(s, cluster=2)
-            for s in schedules
-            if min(s.tile) >= FRAGMENT_ROWS and s.rows % 32 == 0 == s.columns % 32
-        ]
+        # A cluster takes a square of tiles, and fetches each operand once for two.
+        squarish = [s for s in schedules if max(s.tile) < 2 * min(s.tile) or s.tile in ((64, 32), (64, 128), (128, 64))]
+        schedules += [replace(s, cluster=size) for s in squarish for size in (2, 4) if min(s.tile) >= 32]
     schedules += [s for s in clustered if _has_room_for_parts(s, problem)]
     schedules += [replace(schedule, split=True) for schedule in divisible]
     # Neither stream-K nor ping-pong takes epilogue inputs by TMA, and only a short tile can afford to wait for them.
@@ -262,7 +260,7 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
     schedules += [replace(schedule, stream_k=True) for schedule in shared]
     if accumulators == 1 and not (promote or reads_tiles) and problem.itemsize == 2 and device.mma.name == "wgmma":
         schedules += [Schedule(*tile, STEP_BYTES // 2, pingpong=True) for tile in _PINGPONG_TILES]
-    return schedules, as_tiles(schedules, problem.itemsize)
+    return schedules, as_tiles(schedules, problem.itemsize, problem.accumulators)
 
 
 def _has_room_for_parts(schedule: Schedule, problem: Problem) -> bool:
@@ -318,18 +316,19 @@ def _accumulator_shapes(accumulators: int, promote: bool, in_tmem: bool, reads_t
     return [shape for shape in shapes if fits(*shape)] or [(FRAGMENT_ROWS, 16)]
 
 
-def as_tiles(schedules: list[Schedule], itemsize: int) -> Tiles:
-    fields = (
-        (
-            *s.tile,
-            s.depth * itemsize,
-            s.swapped,
-            s.split,
-            s.pingpong,
-            s.cluster > s.sharing,
-            s.spans_the_grid,
-            s.sharing,
-        )
-        for s in schedules
-    )
-    return Tiles(*map(np.array, zip(*fields, strict=True)))
+def as_tiles(schedules: list[Schedule], itemsize: int, accumulators: int = 1) -> Tiles:
+    def fields(s: Schedule) -> tuple[Any, ...]:
+        kind = s.swapped, s.split, s.pingpong
+        return *s.tile, s.depth * itemsize, *kind, *_cluster_shape(s, accumulators), s.spans_the_grid, s.sharing
+
+    return Tiles(*map(np.array, zip(*map(fields, schedules), strict=True)))
+
+
+def _cluster_shape(schedule: Schedule, accumulators: int) -> tuple[int, int]:
+    """The blocks along M and along N. As the compiler does, it doubles those that share the most."""
+    down = across = 1
+    while down * across * schedule.sharing < schedule.cluster:
+        saved = schedule.columns * accumulators / down, schedule.rows / across
+        shares_b = (saved[0], -down) >= (saved[1], -across)
+        down, across = (2 * down, across) if shares_b else (down, 2 * across)
+    return down, across

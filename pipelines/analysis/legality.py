@@ -64,8 +64,11 @@ def _check_cluster(kernel: Kernel) -> None:
         raise error_at(kernel.function, "tw.cluster must be the number of blocks that tw.hand_in has")
     if sizes and (paired or kernel.walk((tw.Share, tw.AllGather))):
         raise error_at(kernel.function, "blocks that use tw.hand_in cannot also be paired, or share a tile")
-    if kernel.cluster not in (1, 2, 4, 8, *sizes) or (paired and kernel.cluster != 2):
-        raise error_at(kernel.function, "tw.cluster must be 1, 2, 4 or 8, and 2 if anything is paired")
+    multicasts = any(op.multicast for op in kernel.walk(tw.TmaLoad)) and not any(
+        op.paired for op in kernel.walk(tw.Mma)
+    )
+    if kernel.cluster not in ((2, 4, 8) if multicasts else (2,) if paired else (1, 2, 4, 8, *sizes)):
+        raise error_at(kernel.function, "tw.cluster must be 1, 2, 4 or 8: over 1 for multicasts, and 2 for other pairs")
     if kernel.cluster > 1 and not kernel.target.has(Feature.CLUSTERS):
         raise error_at(kernel.function, f"tw.cluster must be 1, because {kernel.target} has no clusters")
 

@@ -188,8 +188,8 @@ class CopyMethod(Unit):
     def start_load(self, kernel: Kernel, read: GlobalRead, buffer: ir.Value, corner: tuple[int, ...]) -> None:
         """Builds the op that starts a read into one stage of a ring's buffer, at the corner of `filling`, if any."""
 
-    def can_multicast(self, copy: tw.MemoryAccess) -> bool:
-        """Whether two blocks could each fetch half of one of the unit's loads, for both."""
+    def can_multicast(self, copy: tw.MemoryAccess, blocks: int = 2) -> bool:
+        """Whether so many blocks could each fetch a share of one of the unit's loads, for all."""
         return False
 
     def late_arrivals(self, lowering: Lowering) -> LateArrivals | None:

@@ -17,6 +17,7 @@ from tilewright.pipelines.ir.rewrite import constant, constant_of, emit
 from tilewright.pipelines.lowering import soft_fp8
 from tilewright.pipelines.lowering.context import KEEP, Lowering, lowered_type, lowers, storage_type
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined, runs, to_words
+from tilewright.pipelines.lowering.tanh import tanh
 
 
 def _is_fp8(typed: ir.Value | ir.Type) -> bool:
@@ -140,9 +141,12 @@ _APPROXIMATE = {
 @lowers(math_ops.ExpOp, math_ops.Exp2Op, math_ops.Log2Op, math_ops.RsqrtOp, math_ops.TanhOp)
 def _approximate(lowering: Lowering, op: Any) -> object:
     flags = str(op.fastmath)
-    if str(element_of(op.result)) != "f32" or not ("afn" in flags or "<fast>" in flags):
+    is_approximate = "afn" in flags or "<fast>" in flags
+    if str(element_of(op.result)) != "f32" or not (is_approximate or isinstance(op, math_ops.TanhOp)):
         return KEEP
     value = lowering.get(op.operands[0])
+    if not is_approximate:
+        return _shaped_like(op.result, tanh(elements(value)))
     if isinstance(op, math_ops.TanhOp):
         return emit("llvm.intr.tanh", [value], value.type, fastmathFlags=ir.Attribute.parse("#llvm.fastmath<afn>"))
     if isinstance(op, math_ops.ExpOp):

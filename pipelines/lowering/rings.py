@@ -1,5 +1,7 @@
 """Lowers rings. A ring is a full and an empty mbarrier for each stage."""
 
+import itertools
+
 from mlir import ir
 from mlir.dialects import nvvm
 
@@ -8,11 +10,12 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Agent, present
 from tilewright.dialect.interfaces import Asynchronous, Completion
 from tilewright.dialect.locations import error_at
+from tilewright.dialect.types import int_type
 from tilewright.pipelines.analysis.footprint import MBARRIER_BYTES
 from tilewright.pipelines.analysis.legality import is_solo
 from tilewright.pipelines.hardware.units import copy_method_of, tmem_mma_of
-from tilewright.pipelines.ir.integer import Condition, Index, all_of, choose, equal, less, value_of
-from tilewright.pipelines.ir.rewrite import only_if, users
+from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, choose, equal, less, value_of
+from tilewright.pipelines.ir.rewrite import emit, only_if, users
 from tilewright.pipelines.lowering.barriers import sync_role, sync_warp, wait_for_phase
 from tilewright.pipelines.lowering.context import Lowering, Variable, lowers
 from tilewright.pipelines.lowering.shared_access import in_block
@@ -38,8 +41,9 @@ def _copies_into(acquire: tw.Acquire) -> list[tw.Op]:
     return [op for op, work in accesses if work and work.completion is Completion.SLOT]
 
 
-def _is_multicast(copy: tw.Op) -> bool:
-    return isinstance(copy, tw.TmaLoad) and copy.multicast
+def _senders(acquire: tw.Acquire) -> set[int]:
+    """The other blocks whose multicasts fill a slot, each as the bits in which its rank differs."""
+    return {rank for copy in _copies_into(acquire) if isinstance(copy, tw.TmaLoad) for rank in copy.receivers[1:]}
 
 
 def _hands_over_after_mma(steps: list[ir.OpView]) -> bool:
@@ -61,9 +65,10 @@ class RingState:
         acquires = {step for step in self.ends.producing if isinstance(step, tw.Acquire)}
         copies = [copy for acquire in acquires for copy in _copies_into(acquire)]
         # A block may release a slot to its peer only after the peer has acquired it. A multicast implies that;
-        # where some slot has none, each producer arrives at both blocks.
-        multicasting = {acquire for acquire in acquires if any(map(_is_multicast, _copies_into(acquire)))}
-        self.in_step = bool(self.paired and multicasting and acquires - multicasting)
+        # where some slot has none, each producer arrives at all its peers.
+        senders = [_senders(acquire) for acquire in acquires]
+        self.peers = sorted({0, *itertools.chain(*senders)}) if any(senders) else [0, 1]
+        self.in_step = bool(self.paired and any(senders) and min(map(len, senders)) < len(self.peers) - 1)
         self.producer_role = self.ends.role(lowering.kernel, producer=True)
         self.consumer_role = self.ends.role(lowering.kernel, producer=False)
         # Whether each thread's own copies arrive for it.
@@ -110,7 +115,7 @@ class RingState:
             )
         both_produce = self.in_step or self.is_filled_by_both_blocks
         from_both_blocks = both_produce if producing else self.paired and not role.leader
-        blocks = 2 if from_both_blocks else 1
+        blocks = len(self.peers) if from_both_blocks else 1
         arrivers = 1 if True in by_mma else role.warps * (WARP_SIZE if producing and self.follows_threads else 1)
         times = 2 if producing and self.has_late_arrivals else 1
         return blocks * arrivers * times
@@ -204,10 +209,17 @@ def _give(lowering: Lowering, op: tw.Give | tw.ReleaseOverlap) -> None:
             nvvm.MBarrierArriveOp(None, barrier)
     else:
         # The slot of a paired ring is released to each block that produces.
-        blocks = 1 if ring.producer_role.leader else 2
-        for rank in range(blocks) if lowering.solo else [lane]:
-            with only_if(all_of(less(rank, blocks), is_slot)):
-                nvvm.MBarrierArriveOp(None, in_block(barrier, rank))
+        blocks = 1 if ring.producer_role.leader else len(ring.peers)
+        for peer in range(blocks) if lowering.solo else [lane]:
+            with only_if(all_of(less(peer, blocks), is_slot)):
+                nvvm.MBarrierArriveOp(None, in_block(barrier, _rank_of(lowering, ring, peer)))
+
+
+def _rank_of(lowering: Lowering, ring: RingState, peer: Index) -> Index:
+    if lowering.cluster == 2:
+        return peer
+    nibbles = sum(bits << 4 * at for at, bits in enumerate(ring.peers))
+    return lowering.rank ^ (Int(emit("arith.shrui", [value_of(nibbles), value_of(peer * 4)], int_type())) & 7)
 
 
 def _commit_bytes(lowering: Lowering, ring: RingState, barrier: ir.Value, lane: Index) -> None:
@@ -215,8 +227,8 @@ def _commit_bytes(lowering: Lowering, ring: RingState, barrier: ir.Value, lane: 
     expected = choose(lowering.is_issuer, ring.expected_bytes.get() * (1 + ring.is_joint), 0)
     with only_if(all_of(equal(lane, 0), not ring.is_joint or equal(lowering.rank, 0))):
         nvvm.MBarrierArriveExpectTxOp(None, barrier, value_of(expected))
-        if ring.in_step:
-            nvvm.MBarrierArriveOp(None, in_block(barrier, lowering.rank ^ 1))
+        for bits in ring.peers[1:] if ring.in_step else ():
+            nvvm.MBarrierArriveOp(None, in_block(barrier, lowering.rank ^ bits))
     ring.expected_bytes.set(0)
 
 

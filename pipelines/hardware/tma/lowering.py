@@ -33,7 +33,6 @@ from tilewright.pipelines.ir.integer import (
 )
 from tilewright.pipelines.ir.rewrite import emit, only_if
 from tilewright.pipelines.lowering.context import (
-    BOTH_BLOCKS,
     CLUSTER,
     SHARED,
     Lowering,
@@ -134,12 +133,23 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
         scf.YieldOp([])
 
 
+def _own_share(lowering: Lowering, op: tw.TmaLoad) -> Index:
+    return (lowering.rank & op.rank_bits) // op.receivers.step if op.multicast else 0
+
+
+def _receiving_blocks(lowering: Lowering, op: tw.TmaLoad) -> ir.Value:
+    """A bit for each rank."""
+    first = lowering.rank & (lowering.cluster - 1 - op.rank_bits)
+    masks = value_of(sum(1 << rank for rank in op.receivers), 16), value_of(first, 16)
+    return masks[0] if len(op.receivers) == lowering.cluster else emit("arith.shli", masks, int_type(16))
+
+
 def _load_whole(lowering: Lowering, op: tw.TmaLoad, ring: RingState) -> None:
-    copy, share = _Copy(lowering, op, op.box, parts=1 + op.multicast), list(op.box)
+    copy, share = _Copy(lowering, op, op.box, parts=len(op.receivers)), list(op.box)
     first: list[Index] = [0] * len(share)
     if op.multicast and (cut := boxes.cut_axis(op.box, copy.layout)) is not None:
-        share[cut] //= 2
-        first[cut] = lowering.rank * share[cut]
+        share[cut] //= len(op.receivers)
+        first[cut] = _own_share(lowering, op) * share[cut]
     _issue_load(lowering, op, ring, copy, first, tuple(share))
     ring.expect(bytes_for(math.prod(op.box), copy.layout.bits))
 
@@ -147,10 +157,15 @@ def _load_whole(lowering: Lowering, op: tw.TmaLoad, ring: RingState) -> None:
 def _load_strips(lowering: Lowering, op: tw.TmaLoad, ring: RingState, strip: tuple[int, ...], inside: Int) -> None:
     """Fetches only the strips that reach into the tensor. TMA pads a row several times slower than it reads one."""
     copy, step = _Copy(lowering, op, strip), strip[present(op.unpadded)]
-    start, stride = (lowering.rank * step, 2 * step) if op.multicast else (0, step)
+    start, stride = _own_share(lowering, op) * step, len(op.receivers) * step
     with rolled_loop(start, inside, stride) as at:
         _issue_load(lowering, op, ring, copy, [at if axis == op.unpadded else 0 for axis in range(len(strip))], strip)
     ring.expect((inside + (step - 1)) // step * bytes_for(math.prod(strip), copy.layout.bits))
+
+
+def _recast(pointer: ir.Value, space: int) -> ir.Value:
+    """A block's own addresses hold in its cluster. A cast goes through a generic one, and reads a slow register."""
+    return emit("llvm.inttoptr", [emit("llvm.ptrtoint", [pointer], int_type())], pointer_type(space))
 
 
 def _issue_load(
@@ -159,18 +174,17 @@ def _issue_load(
     barrier = ring.barrier(ring.consumer, lowering.address(op.buffer.owner.slot))
     if ring.is_joint:
         # The first block's barrier counts the bytes of both. The nvvm op wants it as a plain shared pointer.
-        address = emit("llvm.ptrtoint", [in_block(barrier, 0)], int_type())
-        barrier = emit("llvm.inttoptr", [address], pointer_type(SHARED))
+        barrier = _recast(in_block(barrier, 0), SHARED)
     with only_if(lowering.is_issuer):
         for step in boxes.corners(shape, copy.box):
             corner = [a + b for a, b in zip(first, step, strict=True)]
             nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-                emit("llvm.addrspacecast", [lowering.shared(copy.offset(corner))], pointer_type(CLUSTER)),
+                _recast(lowering.shared(copy.offset(corner)), CLUSTER),
                 copy.map,
                 copy.coordinates(corner),
                 barrier,
                 [],
-                multicastMask=value_of(BOTH_BLOCKS, 16) if op.multicast else None,
+                multicastMask=_receiving_blocks(lowering, op) if op.multicast else None,
                 l2CacheHint=window_of(lowering, op.memory).cache_policy,
                 group=lowering.cta_group if ring.is_joint else None,
             )

@@ -47,9 +47,9 @@ class Tma(CopyMethod):
         part = () if shape == shape_of(buffer) else shape
         tw.TmaLoad(read.memory, buffer, read.offsets, part, unpadded=read.unpadded, corner=corner * any(corner))
 
-    def can_multicast(self, copy: tw.MemoryAccess) -> bool:
+    def can_multicast(self, copy: tw.MemoryAccess, blocks: int = 2) -> bool:
         assert isinstance(copy, tw.TmaLoad)
-        return boxes.box_for(self.target, copy.box, memory_of(copy.buffer).layout, parts=2) is not None
+        return boxes.box_for(self.target, copy.box, memory_of(copy.buffer).layout, parts=blocks) is not None
 
     def problem(self, kernel: Kernel, op: tw.Op, role: Role) -> str | None:
         if not isinstance(op, tw.TmaCopy | tw.TmaPrefetch):
@@ -66,8 +66,11 @@ class Tma(CopyMethod):
             return "every warp must have the same number of bands"
         if op.is_atomic and str(element_of(op.buffer)) not in boxes.ADDABLE:
             return f"TMA cannot add {element_of(op.buffer)}"
-        if isinstance(op, tw.TmaLoad) and op.multicast and not (ring_filled_by(op).paired and self.can_multicast(op)):
-            return "a multicast needs a paired ring, and a tile that can be halved"
+        if isinstance(op, tw.TmaLoad) and op.multicast:
+            if not ring_filled_by(op).paired or not self.can_multicast(op, len(op.receivers)):
+                return "a multicast needs a paired ring, and a tile that its blocks can share evenly"
+            if op.rank_bits >= kernel.cluster:
+                return "this multicast names ranks that the cluster lacks"
         return None
 
     def prologue(self, lowering: Lowering) -> None:

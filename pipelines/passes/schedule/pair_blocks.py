@@ -1,3 +1,7 @@
+import itertools
+import math
+import operator
+
 from mlir import ir
 from mlir.dialects import scf
 
@@ -12,7 +16,7 @@ from tilewright.pipelines.analysis.phases import needs_one_block
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.staging import ring_filled_by
 from tilewright.pipelines.hardware.units import copy_method_of, tmem_mma_of
-from tilewright.pipelines.ir.integer import Index, Int, index, less, truth, value_of
+from tilewright.pipelines.ir.integer import Index, Int, all_of, index, less, truth, value_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import after, before, users
 from tilewright.pipelines.ir.tile_pairs import double_tiles, write_only_if
@@ -28,6 +32,8 @@ def pair_blocks(kernel: Kernel) -> None:
 
     On Hopper a shared tile is multicast. On Blackwell each block keeps half of it, and one MMA serves both. Where
     the number of tiles is odd, the last pair's second block runs a tile outside the shape, and writes nothing.
+
+    Except on Blackwell, a `cluster` of 4 or 8 takes a rectangle of tiles, whose rows and columns each share a load.
     """
     if (kernel.options.cluster or 1) == 1 or kernel.cluster > 1:
         return
@@ -46,23 +52,51 @@ def pair_blocks(kernel: Kernel) -> None:
     shared = {axis: _shared_loads(kernel, tilings[0].offsets[axis]) for axis in axes}
     joint = [axis for axis in axes if _can_join_mmas(kernel, shared[axis])]
     saved_bytes = {axis: sum(bytes_of(load.buffer) for load in shared[axis]) for axis in joint or axes}
-    # Of equals the left operand is shared, since its rows are the likelier to straddle lines of L2.
-    axis = max(reversed(saved_bytes), key=saved_bytes.__getitem__, default=None)
+    axis = max(saved_bytes, key=saved_bytes.__getitem__, default=None)
     if axis is None or not shared[axis]:
         kernel.remark(
             kernel.function, "blocks are not clustered: neighbouring tiles have no TMA loads to share in step"
         )
         return
-    kernel.decide("cluster", 2)
     if joint:
         _join_mmas(kernel)
-    else:
-        for load in shared[axis]:
-            load.multicast = True
+    counts = {axis: 2} if joint else _multicast(kernel, shared, axis)
+    kernel.decide("cluster", blocks := math.prod(counts.values()))
+    teams = "in pairs" if blocks == 2 else f"in clusters of {' by '.join(map(str, counts.values()))}"
+    along, means = " and ".join(map(str, counts)), "two-block MMAs" if joint else "multicast loads"
+    kernel.remark(tilings[0], f"blocks work {teams} along axis {along}, with {means}")
+    _group_tiles(kernel, tilings[0], counts)
+
+
+def _multicast(kernel: Kernel, shared: dict[int, list[tw.TmaLoad]], first: int) -> dict[int, int]:
+    """Doubles the blocks along the axis that saves most, while the option allows. Gives their number along each."""
+    loads = {first: shared[first]}
+    loads |= {
+        axis: [load for load in own if load not in shared[first]] for axis, own in shared.items() if axis != first
+    }
+    counts = dict.fromkeys(loads, 1) | {first: 2}
+
+    def saving(axis: int) -> float:
+        can_double = all(
+            copy_method_of(kernel.target, load).can_multicast(load, 2 * counts[axis]) for load in loads[axis]
+        )
+        return can_double * sum(bytes_of(load.buffer) for load in loads[axis]) / counts[axis]
+
+    # An MMA that frees its operands by itself tells only a pair.
+    most = 2 if kernel.walk(tw.Mma) else present(kernel.options.cluster)
+    while 2 * math.prod(counts.values()) <= most and saving(axis := max(reversed(counts), key=saving)):
+        counts[axis] *= 2
+    counts = {axis: count for axis, count in counts.items() if count > 1}
+    for axis, stride in _strides(counts).items():
+        for load in loads[axis]:
+            load.multicast, load.rank_bits = True, (counts[axis] - 1) * stride
             ring_filled_by(load).paired = True
-    means = "two-block MMAs" if joint else "multicast loads"
-    kernel.remark(tilings[0], f"blocks work in pairs along axis {axis}, with {means}")
-    _pair_tiles(kernel, tilings[0], axis)
+    return counts
+
+
+def _strides(counts: dict[int, int]) -> dict[int, int]:
+    """What a step along each axis adds to a block's rank."""
+    return dict(zip(counts, itertools.accumulate(counts.values(), operator.mul, initial=1), strict=False))
 
 
 def _shared_loads(kernel: Kernel, offset: ir.Value) -> list[tw.TmaLoad]:
@@ -117,12 +151,18 @@ def _join_mmas(kernel: Kernel) -> None:
                     load.operands[_COLUMN_OFFSET] = value_of(index(column) + _rank() * shape[1], column.type.width)
 
 
-def _pair_tiles(kernel: Kernel, tiling: tw.TileOffsets, axis: int) -> None:
-    """Deals out tiles of twice the size along an axis, of which each block of a pair takes its own half."""
-    size, offset = tiling.tile[axis], tiling.offsets[axis]
-    double_tiles(kernel, axis)
-    with after(tiling):
-        own = value_of(Int(offset) + _rank() * size, offset.type.width)
-        offset.replace_all_uses_except(own, own.owner.operation)
-        exists = truth(less(Int(own), index(tiling.extents[axis])))
+def _group_tiles(kernel: Kernel, tiling: tw.TileOffsets, counts: dict[int, int]) -> None:
+    """Deals out tiles of so many times the size along some axes, of which each block takes its own part."""
+    existing = []
+    for axis, stride in _strides(counts).items():
+        size, offset = tiling.tile[axis], tiling.offsets[axis]
+        for _ in range(counts[axis].bit_length() - 1):
+            double_tiles(kernel, axis)
+        with after(tiling):
+            place = _rank() if len(counts) == 1 else _rank() // stride % counts[axis]
+            own = value_of(Int(offset) + place * size, offset.type.width)
+            offset.replace_all_uses_except(own, own.owner.operation)
+            existing.append(truth(less(Int(own), index(tiling.extents[axis]))))
+    with after(existing[0].owner):
+        exists = truth(all_of(*existing))
     write_only_if(exists, kernel.walk())

@@ -85,6 +85,21 @@ def divide_rows(x, divisors, by_row, by_constant):
         by_constant.store((m, 0), tile / 30.0)
 
 
+def test_tanh_is_within_two_ulps_whatever_its_neighbours_are(device):
+    @tw.jit
+    def apply(x, out):
+        out.store(0, tw.tanh(x.load(0, 8192)))
+
+    x = np.concatenate([np.linspace(-0.599, 0.599, 4096), np.geomspace(1e-40, 100, 1024), np.linspace(-4, 4, 3072)])
+    x[-5:], order = (-0.0, 0.0, np.inf, -np.inf, np.nan), np.random.default_rng(0).permutation(8192)
+    x, (got, shuffled) = x.astype(np.float32), np.empty((2, 8192), np.float32)
+    apply(x, got)
+    apply(x[order], shuffled)
+    np.testing.assert_array_max_ulp(got, np.tanh(x.astype(np.float64)).astype(np.float32), 2)
+    np.testing.assert_array_equal(shuffled, got[order])
+    assert np.signbit(got[-5:-3]).tolist() == [True, False]
+
+
 def test_a_shared_divisor_gives_correctly_rounded_quotients(device):
     random = np.random.default_rng(0)
     x, divisors = random.standard_normal((96, 64), np.float32), random.uniform(1, 2, 96).astype(np.float32)
