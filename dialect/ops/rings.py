@@ -22,9 +22,9 @@ class NewRing(Op, name="new_ring", stage=Stage.ASYNC):
     """A queue of `stages` slots. A producer acquires and commits each in turn; a consumer waits and releases.
 
     What the producer did before its commit happens before what the consumer does after its wait, and likewise from
-    release to the next acquire. A `paired` ring spans both blocks of a cluster: a slot is free only once both have
-    released it. If shared memory is short, placement lowers `stages` as far as `least`. It sets `offset`, where the
-    ring's mbarriers lie.
+    release to the next acquire. A `paired` ring spans a cluster: a slot is free only once all the blocks that share its
+    loads have released it. If shared memory is short, placement lowers `stages` as far as `least`. It sets `offset`,
+    where the ring's mbarriers lie.
 
     With `overlap`, the ring has one TMem buffer, whose two copies share that many columns. See `tw.release_overlap`.
     """

@@ -20,75 +20,75 @@ _SECTOR_BYTES = 32
 MOST_PARTS = 32
 # About this much shared memory stages the results, and the rest holds operands.
 _STAGING_BYTES = 32 << 10
-# The SMs and the DRAM of the card that was measured.
+# Of the card that was measured.
 _MEASURED_SMS = 132
+# The SMs that lie near one another, and those of all groups that are left over from larger clusters.
+_GROUP_SMS, _SCATTERED_SMS = 16, 12
 
 
 class Costs(NamedTuple):
-    launch: float = 4.56
+    launch: float = 4.58
     # In one step: for each accumulator element; for each row that MMAs read; for each line fetched; at least.
-    multiply: float = 1.34e-05
-    read: float = 0.000491
-    fetch: float = 0.000439
-    step: float = 0.107
+    multiply: float = 1.47e-05
+    read: float = 0.000459
+    fetch: float = 0.000575
+    step: float = 0.0846
     # For each line, if all SMs fetch at once.
-    crowded_fetch: float = 0.001
-    # The share of that for the operand that neighbouring blocks have in common.
-    neighbours: float = 0.667
+    crowded_fetch: float = 0.00134
+    # That is divided by a power of the tiles that use the line. Neighbouring blocks have the larger operand in common.
+    neighbours: float = 0.316
+    strangers: float = 0.237
     # What a row costs, in lines, if it is: padding; short; partly padding; across two lines.
-    padding: float = 1.97
-    short_row: float = 0.586
-    overhang: float = 0.956
-    straddle: float = 0.345
+    padding: float = 1.63
+    short_row: float = 0.617
+    overhang: float = 0.73
+    straddle: float = 0.292
     # The share by which the lines grow for each halving of the swizzle, if a tile is not a whole number of panels.
-    narrow_swizzle: float = 0.125
+    narrow_swizzle: float = 0.0842
     # For each row that begins within a sector, if all SMs fetch at once. L2 serves few of those at a time.
-    split_row: float = 0.003
-    # A multicast divides a block's lines by its receivers to the first power, and by the second if all SMs fetch.
-    multicast: float = 0.3
-    crowded_multicast: float = 0.8
-    # In a cluster, the share by which such lines cost more, and what keeping in step adds to a tile.
-    clustered_fetch: float = 1.2
-    pairing: float = 0.669
+    split_row: float = 0.00294
+    # A multicast divides a block's lines by this power of its receivers. Keeping in step adds to each tile.
+    multicast: float = 0.318
+    pairing: float = 0.811
     # From asking for a stage to having it, which the ring of stages has to cover.
-    latency: float = 0.732
+    latency: float = 0.846
     # Moving a line also takes power, which lowers the clock even where the move itself is hidden. So does a busy SM.
-    fetch_power: float = 0.000225
-    crowded_power: float = 0.195
+    fetch_power: float = 0.000181
+    crowded_power: float = 0.179
     # The share by which MMAs slow down where one warpgroup alone issues them, and where each holds two fragments.
-    lone_group: float = 0.00136
-    tall_group: float = 0.0125
+    lone_group: float = 0.000452
+    tall_group: float = 0.0146
     # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
-    tile: float = 0.0243
-    store: float = 3.34e-05
-    transposed_store: float = 4.38e-05
-    last_store: float = 2.31e-05
+    tile: float = 0.0649
+    store: float = 2.5e-05
+    transposed_store: float = 3.34e-05
+    last_store: float = 3.72e-05
     # For each stage of the ring, for ping-pong and for a swapped tile, once.
-    stage: float = 0.00336
-    pingpong: float = 0.0103
-    swapped: float = 0.0954
-    dram_byte: float = 3.2e-07
-    written_byte: float = 3.63e-07
+    stage: float = 0.0011
+    pingpong: float = 0.00398
+    swapped: float = 0.0476
+    dram_byte: float = 3.19e-07
+    written_byte: float = 2.67e-07
     # DRAM reaches half its bandwidth with this many MiB asked for at once.
-    starvation: float = 0.00483
+    starvation: float = 0.00337
     # DRAM's time grows by this share if each row is read only one line at a time, and by less for longer runs.
-    scattering: float = 0.0225
-    strided_scattering: float = 0.0229
+    scattering: float = 0.0328
+    strided_scattering: float = 0.0409
     # Adding the parts of K in a second kernel: at least, for each part, and for each element of each.
-    second_kernel: float = 1.13
-    partial_sum: float = 0.152
-    partial_element: float = 2.05e-06
+    second_kernel: float = 1.19
+    partial_sum: float = 0.206
+    partial_element: float = 1.45e-06
     # Adding them in the last program to finish: at least, and for each element of each part of one tile.
-    join: float = 3.07
-    joined_element: float = 5.2e-05
+    join: float = 2.85
+    joined_element: float = 6.62e-05
     # Adding them in the first block of a cluster: at least, and for each element of each other block's part.
-    hand_in: float = 0.6
-    handed_element: float = 6e-05
+    hand_in: float = 0.498
+    handed_element: float = 6.21e-05
     # Programs at different steps share nothing in L2, which slows their fetches by this share.
-    out_of_step: float = 1.02
+    out_of_step: float = 1.51
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
-    overlap: float = 12.8
-    dram_overlap: float = 4.37
+    overlap: float = 8.73
+    dram_overlap: float = 4.77
 
 
 # The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
@@ -145,6 +145,11 @@ class Problem(NamedTuple):
     itemsize: int = 2
     packing: float | None = None
 
+    @property
+    def right_bytes(self) -> float:
+        """Of all the right operands, over those of one that is not quantized."""
+        return self.accumulators / (self.packing or 1)
+
 
 class Tiles(NamedTuple):
     """One entry in each array for each schedule."""
@@ -164,7 +169,7 @@ class Tiles(NamedTuple):
 
     @property
     def paired(self) -> NDArray[Any]:
-        return self.blocks_down * self.blocks_across > 1
+        return np.asarray(self.blocks_down * self.blocks_across > 1)
 
 
 def _ceil(numerator: Any, denominator: Any) -> Any:
@@ -197,16 +202,15 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
     elements = accumulators * tiles.rows * tiles.columns
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * elements
     # Tiles share their operands, so each brings only some of its rows from DRAM.
-    own_rows = batches * splits * (m + accumulators * n / (problem.packing or 1)) / count
+    own_rows = batches * splits * (m + problem.right_bytes * n) / count
     written = costs.written_byte * problem.itemsize * batches * accumulators * m * n / count
+    is_lone_unpacker = (problem.packing is not None) & (full_waves == 0) & (_sides(tiles)[0] == FRAGMENT_ROWS)
 
     def wave(blocks: Any, share: Any) -> Any:
         crowding = blocks / _MEASURED_SMS
         step, stages = _step(problem, m, tiles, crowding * (1 + costs.out_of_step * (share % 1 > 0)), costs)
         busy = steps / share * tiles.depth_bytes / STEP_BYTES * step * (1 + costs.crowded_power * crowding)
-        busy *= 1 + _LONE_UNPACKING * (problem.packing is not None) * (full_waves == 0) * (
-            _sides(tiles)[0] == FRAGMENT_ROWS
-        )
+        busy *= 1 + _LONE_UNPACKING * is_lone_unpacker
         busy += costs.tile + costs.pairing * tiles.paired + store * ~tiles.pingpong
         mebibytes_in_flight = stages * own_rows * tiles.depth_bytes / 2**20
         run = np.where(problem.b.across, tiles.columns * problem.itemsize, tiles.depth_bytes)
@@ -228,9 +232,9 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
 
 
 def _usable_sms(device: tw.Device, tiles: Tiles) -> Any:
-    """A cluster lies within one group of SMs, and each group leaves some over."""
+    """A cluster lies within one group of SMs. An H100 holds 66 pairs, but only 39 clusters of three, and 30 of four."""
     size = tiles.sharing * tiles.blocks_down * tiles.blocks_across
-    return np.where(size > 2, np.maximum((device.sms - 2 * size - 4) // size, 1) * size, device.sms)
+    return np.where(size > 2, np.maximum((device.sms - _SCATTERED_SMS) // size - size % 2, 1) * size, device.sms)
 
 
 def _handed(problem: Problem, tiles: Tiles) -> Any:
@@ -264,14 +268,10 @@ def _step(problem: Problem, m: Any, tiles: Tiles, crowding: Any, costs: Costs) -
     """What STEP_BYTES along K cost an SM, and the stages of the ring that feeds them."""
     (tall, wide), stages, accumulators = _sides(tiles), _stages(problem, tiles), problem.accumulators
     a_lines = _lines(problem.a, tiles.rows, m, problem.itemsize, costs)
-    b_lines = (
-        accumulators * _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs) / (problem.packing or 1)
-    )
+    b_lines = _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs) * problem.right_bytes
     a_copies, b_copies = tiles.blocks_across, tiles.blocks_down
     fetched = a_lines / a_copies**costs.multicast + b_lines / b_copies**costs.multicast
-    served = a_lines / a_copies**costs.crowded_multicast + b_lines / b_copies**costs.crowded_multicast
-    common = np.where(tiles.columns * accumulators >= tiles.rows, b_lines, a_lines)
-    served = np.where(tiles.paired, costs.clustered_fetch * served, served - (1 - costs.neighbours) * common)
+    a_readers, b_readers = _served_together(problem, m, tiles, costs)
     split_rows = _split_rows(problem.a, tiles.rows, m, problem.itemsize) / a_copies
     split_rows += _split_rows(problem.b, tiles.columns, problem.n, problem.itemsize) / b_copies
     issuing = 1 + costs.lone_group * (tall == FRAGMENT_ROWS) + costs.tall_group * (tall > 3 * FRAGMENT_ROWS)
@@ -282,12 +282,28 @@ def _step(problem: Problem, m: Any, tiles: Tiles, crowding: Any, costs: Costs) -
         accumulators * tall * (costs.multiply * wide * issuing + _UNPACK * (problem.packing is not None)),
         costs.read * accumulators * tall / FRAGMENT_ROWS * (FRAGMENT_ROWS + read_columns),
         costs.fetch * fetched,
-        costs.crowded_fetch * served * crowding,
+        costs.crowded_fetch * (a_lines / a_readers + b_lines / b_readers) * crowding,
         costs.split_row * split_rows * crowding,
         costs.step * STEP_BYTES / tiles.depth_bytes,
         costs.latency * STEP_BYTES / tiles.depth_bytes / stages,
     )
     return step * (1 + _PROMOTION * (problem.promote & (tall < 3 * FRAGMENT_ROWS))), stages
+
+
+def _served_together(problem: Problem, m: Any, tiles: Tiles, costs: Costs) -> tuple[Any, Any]:
+    """How many blocks one read of L2 serves, for `a` and for `b`.
+
+    Near SMs that ask for a line at about the same time share its read. Those of a cluster share only by multicast.
+    """
+    is_b_larger = tiles.columns * problem.accumulators >= tiles.rows
+    is_clustered = tiles.paired | (tiles.sharing > 1)
+
+    def readers(users: Any, is_larger: Any, receivers: Any) -> Any:
+        by_chance = np.minimum(users, _GROUP_SMS) ** np.where(is_larger, costs.neighbours, costs.strangers)
+        return np.where(is_clustered, receivers, by_chance)
+
+    of_a = readers(_ceil(problem.n, tiles.columns), ~is_b_larger, tiles.blocks_across)
+    return of_a, readers(_ceil(m, tiles.rows), is_b_larger, tiles.blocks_down)
 
 
 def _lines(operand: Operand, extent: Any, whole: Any, itemsize: int, costs: Costs) -> Any:

@@ -14,11 +14,13 @@ from tilewright.kernels.gemm.model import FRAGMENT_ROWS, STEP_BYTES, Operand, Pr
 # Each schedule is a kernel to compile, so one N and K get this many at most, for every M up to the tallest.
 _MOST_VARIANTS, _TALLEST = 12, 8192
 # The values of M, evenly spread on a log scale, over which those schedules are chosen.
-_HEIGHTS = np.unique(np.geomspace(8, _TALLEST, 400).round().astype(int))
+_HEIGHTS = np.unique(np.geomspace(8, _TALLEST, 401).round().astype(int))
+# Batches are often a power of two, so each of those counts as much as this many other heights.
+_ROUND_WEIGHT = 8
 _KEPT_HEIGHTS = 16, FRAGMENT_ROWS, _TALLEST
 # Plans are looked up. M has an entry for each value up to the first number, and for each step of the second beyond.
 _EXACT_ROWS, _ROW_STEP = 256, 16
-_COLUMN_STEP, _SIGNIFICANT_BITS = 8, 6
+_COLUMN_STEPS, _SIGNIFICANT_BITS = (8, 64), 6
 # The widest accumulator that fits the registers, for each number of rows.
 _WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}
 _MOST_ACCUMULATED = 256 * 192
@@ -32,8 +34,8 @@ _WIDEST_PROMOTED = 208
 _PINGPONG_TILES = ((192, 128), (128, 192))
 # The tiles whose K may be divided, and whether each is swapped.
 _DIVISIBLE_TILES = {((rows, columns), rows < 64) for rows in (16, 32, 64, 128) for columns in (64, 128, 256)}
-# The sizes of the clusters that may share a tile's steps.
-_SHARING_BLOCKS = 2, 3, 4, 8
+# The sizes of the clusters that may share a tile's steps, and how much of shared memory their parts may take.
+_SHARING_BLOCKS, _HANDED_SHARE = (2, 3, 4), 0.3
 _LEAST_SHARED_DEPTH = 512
 _FINALISTS = 6
 
@@ -130,9 +132,10 @@ def _finalists(m: int, problem: Problem, reads_tiles: bool) -> tuple[Schedule, .
 
 
 def problem_of(batches: int, n: int, k: int, product: Product) -> Problem:
-    """Sizes are rounded up, so that near ones share a table. Tiles are whole multiples of N's step."""
+    """Sizes are rounded up, so that near ones share a table. N moves little, since it decides the waves."""
     dtype, device = product.dtype, product.device
-    sizes = coarse(batches), tw.cdiv(n, _COLUMN_STEP) * _COLUMN_STEP, coarse(k) * dtype.itemsize
+    least, most = (tw.cdiv(n, step) * step for step in _COLUMN_STEPS)
+    sizes = coarse(batches), min(coarse(least), most), coarse(k) * dtype.itemsize
     return Problem(*sizes, product.accumulators, device, promotes(dtype, device), product.a, product.b, dtype.itemsize)
 
 
@@ -207,6 +210,7 @@ def _menu(problem: Problem, reads_tiles: bool, is_taller: bool) -> tuple[list[Sc
     regrets = times / times.min(axis=1, keepdims=True) - 1
     # One bad M counts for more than many slightly slow ones.
     regrets += 10 * regrets**2
+    regrets[_HEIGHTS & (_HEIGHTS - 1) == 0] *= _ROUND_WEIGHT
     # Decoding is too common to leave to a compromise, and so are large batches. The best for each always stays.
     chosen = [int(times[at - 1].argmin()) for at in np.searchsorted(_HEIGHTS, _KEPT_HEIGHTS, "right")]
     # Each round adds the schedule that helps most, and later rounds replace the oldest. A split adds a second kernel.
@@ -250,10 +254,10 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
     divisible = [replace(s, cluster=1) for s in schedules if (s.tile, s.swapped) in _DIVISIBLE_TILES]
     clustered = [replace(s, cluster=size, stream_k=True) for s in schedules for size in _SHARING_BLOCKS]
     if not (promote or device.mma.joins_blocks or is_warp_level):
-        # A cluster takes a square of tiles, and fetches each operand once for two.
-        squarish = [s for s in schedules if max(s.tile) < 2 * min(s.tile) or s.tile in ((64, 32), (64, 128), (128, 64))]
-        schedules += [replace(s, cluster=size) for s in squarish for size in (2, 4) if min(s.tile) >= 32]
-    schedules += [s for s in clustered if _has_room_for_parts(s, problem)]
+        # Two blocks fetch one operand together, and a square of four both.
+        squarish = [s for s in schedules if min(s.tile) >= 32 and max(s.tile) <= 2 * min(s.tile)]
+        schedules += [replace(s, cluster=size) for s in squarish for size in (2, 4)]
+    schedules += [s for s in clustered if _suits_sharing(s, problem)]
     schedules += [replace(schedule, split=True) for schedule in divisible]
     # Neither stream-K nor ping-pong takes epilogue inputs by TMA, and only a short tile can afford to wait for them.
     shared = [s for s in divisible if not is_warp_level and not (reads_tiles and s.rows > FRAGMENT_ROWS)]
@@ -263,16 +267,15 @@ def _candidates(problem: Problem, reads_tiles: bool) -> tuple[list[Schedule], Ti
     return schedules, as_tiles(schedules, problem.itemsize, problem.accumulators)
 
 
-def _has_room_for_parts(schedule: Schedule, problem: Problem) -> bool:
+def _suits_sharing(schedule: Schedule, problem: Problem) -> bool:
     """The first block of a cluster holds the others' sums in f32, beside its ring."""
     tall, wide = schedule.tile[::-1] if schedule.swapped else schedule.tile
     handed_bytes = (schedule.sharing - 1) * problem.accumulators * max(tall, FRAGMENT_ROWS) * wide * 4
-    is_usual = all(extent & extent - 1 == 0 for extent in schedule.tile) or (schedule.swapped and tall <= 128)
-    return (
-        is_usual
-        and schedule.sharing <= problem.device.cluster_blocks
-        and handed_bytes <= problem.device.shared_bytes * 0.3
+    fits = (
+        schedule.sharing <= problem.device.cluster_blocks
+        and handed_bytes <= problem.device.shared_bytes * _HANDED_SHARE
     )
+    return fits and tall in (32, 64, 128) and (schedule.swapped or wide.bit_count() == 1)
 
 
 def _suits(problem: Problem, rows: int, columns: int, swapped: bool) -> bool:

@@ -51,6 +51,7 @@ def _choose(m: int, n: int, k: int, dtype: tw.DType, accumulators: int, device: 
         Schedule(tile, splits, {"dependent": 1, **options})
         for tile, options in _tiles(m, dtype, accumulators)
         for splits in splittings
+        if splits == 1 or tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1]) < device.sms
     ]
     dense = [dense_schedule.Schedule(*each.tile, swapped=True, split=each.splits > 1) for each in candidates]
     problem = model.Problem(1, n, k * dtype.itemsize, accumulators, device, itemsize=dtype.itemsize, packing=_PACKING)

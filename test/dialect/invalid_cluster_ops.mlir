@@ -29,3 +29,15 @@ func.func @takes_the_part_of_no_block(%part: tensor<64xf32>) {
   %1 = "tw.handed_in"(%0) {rank = 2} : (tensor<64xf32>) -> tensor<64xf32>
   return
 }
+
+// -----
+!matrix = !tw.global<tensor<?x?xf16>>
+!buffer = !tw.shared<tensor<64x64xf16>, {swizzle = 128}>
+func.func @multicast_to_scattered_ranks(%memory: !matrix, %ring: !tw.ring, %at: i32) {
+  %all = "tw.alloc"(%ring) : (!tw.ring) -> !buffer
+  %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+  %one = "tw.stage"(%all, %slot) : (!buffer, !tw.slot) -> !buffer
+  // expected-error @below {{tw.tma_load: `rank_bits` must be a run of the low three bits}}
+  "tw.tma_load"(%memory, %one, %at, %at) {multicast, rank_bits = 5} : (!matrix, !buffer, i32, i32) -> ()
+  return
+}

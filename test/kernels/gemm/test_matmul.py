@@ -163,6 +163,7 @@ def test_tiles_shrink_to_fill_the_gpu_and_to_fit_the_accumulators():
 def test_few_tiles_and_a_long_k_split_it():
     assert plan(128, 256, 32768)[1] > 1
     assert plan(4096, 4096, 32768)[1] == 1
+    assert plan(48, 448, 4096)[0].sharing > 1
 
 
 def test_a_short_matrix_gives_nearly_every_sm_its_own_part_of_the_weights():
@@ -194,6 +195,7 @@ SCHEDULES = {
     "swapped and narrow": (Schedule(16, 40, 128, swapped=True), 1),
     "three warpgroups": (Schedule(192, 48, 64), 1),
     "paired": (Schedule(128, 64, 64, cluster=2), 1),
+    "a square of blocks": (Schedule(64, 64, 64, cluster=4), 1),
     "ping-pong": (Schedule(64, 32, 64, pingpong=True), 1),
     "stream-K": (Schedule(64, 64, 32, stream_k=True), 4),
     "stream-K in equal parts": (Schedule(80, 192, 32, swapped=True, stream_k=True), 4),

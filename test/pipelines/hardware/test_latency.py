@@ -52,7 +52,7 @@ def test_a_load_agrees_with_the_fitted_model(name, instructions):
     latency, costs = UNITS[name].latency(128, 64, tw.float16), Costs()
     assert latency.instructions == instructions
     assert latency.busy == pytest.approx(
-        128 * (costs.crowded_fetch + costs.fetch_power) * CYCLES_IN_A_MICROSECOND, rel=0.05
+        128 * (costs.crowded_fetch / 2**costs.neighbours + costs.fetch_power) * CYCLES_IN_A_MICROSECOND, rel=0.05
     )
     assert latency.ready - latency.busy == pytest.approx(costs.latency * CYCLES_IN_A_MICROSECOND, rel=0.05)
 
