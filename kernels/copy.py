@@ -12,6 +12,7 @@ _MOST_TILE_ELEMENTS = 8192
 # A tile covers this many neighbours in each tensor. Longer runs cost a transpose more in bank conflicts than they save.
 _RUN = 64
 _MOST_TILED_AXES = 4
+_SECTOR_BYTES = 32
 
 
 @tw.jit
@@ -94,7 +95,9 @@ def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
     src_axes = sorted((axis for axis in dst_axes if src.strides[axis]), key=lambda axis: abs(src.strides[axis]))
     grow(dst_axes, _RUN)
     grow(src_axes, _RUN)
-    # A transposed tile waits at a barrier, which more and smaller blocks hide better.
-    if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _RUN**2:
+    # A transposed tile waits at a barrier, which more and smaller blocks hide better. But rows that begin within a
+    # sector leave one half written at each end of a run.
+    splits_sectors = dst.ndim > 1 and dst.strides[-2] * dst.dtype.itemsize % _SECTOR_BYTES != 0
+    if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _RUN**2 or splits_sectors:
         grow(dst_axes, budget)
     return tuple(tile)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.kernels.attention.scores import Place, Rules
-from tilewright.kernels.attention.sequences import Packed, Sequence
+from tilewright.kernels.attention.sequences import Dense, Packed, Sequence
 
 _ROWS = 32
 
@@ -105,13 +105,16 @@ def key_gradients_kernel(saved: Saved, results: Any, layout: Any, rules: Rules, 
 def _key_gradients(own: Sequence, saved: Saved, results: Any, rules: Rules, tile: Any, position: Any) -> None:
     """The scores are transposed, so that they stay in registers as the left operand of both sums."""
     (BM, BN, D, DV), (heads, head, n), (dq, dk, dv), dtype = tile, position, results, saved.q.dtype
-    group, key_head = saved.q.shape[-3] // heads, head // (heads // saved.k.shape[-3])
+    group, key_head = saved.q.shape[-3] // heads, head * saved.k.shape[-3] // heads
     keys, values = own.load(saved.k, key_head, (n, 0), (BN, D)), own.load(saved.v, key_head, (n, 0), (BN, DV))
     key_sum, value_sum = tw.zeros((BN, D)), tw.zeros((BN, DV))
     start, stop = rules.queries_seeing(own, n, BN)
+    if isinstance(own.layout, Dense) and own.layout.stop is not None:
+        # A tile may lie wholly beyond a range of keys.
+        stop = tw.where(n < own.keys, stop, 0)
     for h in range(head * group, (head + 1) * group):
         q, shift, grad, overlap = (own.rows_of(each)[h] for each in (saved.q, saved.shift, saved.grad, saved.overlap))
-        for m in range(max(start // BM * BM, 0), tw.where(n < own.keys, stop, 0), BM):
+        for m in range(max(start // BM * BM, 0), stop, BM):
             queries, given = q.load((m, 0), (BM, D)), grad.load((m, 0), (BM, DV))
             at = Place(own, h, m + tw.arange(BM)[None, :], n + tw.arange(BN)[:, None])
             mask = None if rules.mask is None else own.rows_of(rules.mask)[h].load((m, own.first_key + n), (BM, BN)).T

@@ -24,7 +24,7 @@ _COLUMN_STEPS, _SIGNIFICANT_BITS = (8, 64), 6
 # The widest accumulator that fits the registers, for each number of rows.
 _WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}
 _MOST_ACCUMULATED = 256 * 192
-_PLAIN_TILES = ((128, 128), (64, 64), (32, 32), (16, 16))
+_PLAIN_TILES = ((64, 256), (128, 128), (64, 64), (32, 32), (16, 16))
 # For an operand several times the size of L2, early eviction costs more bandwidth than it saves.
 _STREAMED_BYTES = 256 << 20
 _LEAST_BUSY_SHARE = 0.95

@@ -101,6 +101,11 @@ class RingState:
     def barrier(self, end: _End, stage: Index) -> ir.Value:
         return self._lowering.shared(end.barriers if self.overlaps else stage * MBARRIER_BYTES + end.barriers)
 
+    def arrival_barrier(self, end: _End, stage: Index) -> ir.Value:
+        """For one lane of a warp. With one stage its address is a constant, which would name the arena."""
+        is_constant = self.stages == 1 and not self._lowering.solo
+        return self._lowering.shared_for_one_lane(end.barriers) if is_constant else self.barrier(end, stage)
+
     def arrivals(self, producing: bool) -> int:
         """How many arrivals complete a phase: one from each warp, or one from the tensor cores, of each block.
 
@@ -177,7 +182,7 @@ def _no_slot(lowering: Lowering, op: tw.NoSlot) -> ir.Value:
 def _give(lowering: Lowering, op: tw.Give | tw.ReleaseOverlap) -> None:
     ring, stage = ring_state(lowering, op.ring), lowering.address(op.slot)
     producing = isinstance(op, tw.Commit)
-    barrier = ring.barrier(ring.consumer if producing else ring.producer, stage)
+    barrier = ring.arrival_barrier(ring.consumer if producing else ring.producer, stage)
     # A slot that a loop carries may be `tw.no_slot`.
     is_slot: Condition = isinstance(op.slot.owner, tw.Take) or less(-1, stage)
     if isinstance(op, tw.Give) and op.after_mma:

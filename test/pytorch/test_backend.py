@@ -5,6 +5,7 @@ import re
 import pytest
 
 import tilewright as tw
+from support import needs
 from support.models import import_transformers
 
 torch = pytest.importorskip("torch")
@@ -52,6 +53,7 @@ def gated_operands(rows, device="cpu"):
     return [(torch.randn(shape, device=device) / 4).half() for shape in shapes]
 
 
+@needs.own_gpu
 def test_a_gated_layer_is_two_kernels_at_any_length(device, capsys):
     ours = compiled(gated, dynamic=None)
     # On a GPU, Inductor may pad a product whose rows are not a multiple of 8, which parts it from its users.

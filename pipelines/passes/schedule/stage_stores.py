@@ -85,7 +85,9 @@ def _obstacle(kernel: Kernel, store: tw.TileAccess, layout: SharedLayout, tensor
     if store.is_atomic and str(element_of(store.tile)) not in tma.ADDABLE:
         return f"TMA cannot add {element_of(store.tile)}"
     # A release waits for TMA, and an acquire fences it.
-    for rival in (rival for rival in tensors.rivals(store) if tensors.tensor_of(rival) == tensors.tensor_of(store)):
+    rivals = [rival for rival in tensors.rivals(store) if tensors.tensor_of(rival) == tensors.tensor_of(store)]
+    # A load went into a ring only if no write can precede it, though it may now stand with later ones of its slot.
+    for rival in (rival for rival in rivals if not isinstance(rival, tw.TmaLoad)):
         if may_follow(store, rival) or (writes_global(rival) and may_follow(rival, store)):
             return "another access may touch the same elements, and TMA would not keep their order"
     return tma.obstacle(kernel, store.memory, store.offsets, store.box, layout, stores=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import needs
 from tilewright.kernels import matmul
 from tilewright.kernels.gemm import schedule as matmul_schedule
 from tilewright.kernels.gemm.schedule import Plan, Product, Schedule
@@ -222,3 +223,13 @@ def test_every_kind_of_schedule_honours_the_epilogue(device, monkeypatch, case):
 def test_the_linear_example(device, capsys):
     runpy.run_path(str(pathlib.Path(__file__).parents[3] / "examples" / "linear.py"), run_name="__main__")
     assert "matches the float64 reference" in capsys.readouterr().out
+
+
+@needs.tma
+def test_a_product_that_adds_to_its_output_stores_every_slice_by_tma(device, monkeypatch):
+    monkeypatch.setattr(matmul_schedule, "plan", lambda *problem: Plan(Schedule(64, 256, 64)))
+    a, b, total = whole(70, 72), whole(264, 72).T, whole(70, 264).astype(np.float32)
+    expected = product(a, b) + total
+    matmul(a, b, total, epilogue=lambda acc, old: acc + old, out=total)
+    assert_equal(total, expected, np.float32)
+    assert "store does not use TMA" not in device.launches[0].explain()

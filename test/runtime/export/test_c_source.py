@@ -13,6 +13,7 @@ import pytest
 from cuda.pathfinder import find_nvidia_header_directory
 
 import tilewright as tw
+from support import needs
 from support.small_kernels import add, double_each, number_programs, product, ramp, scale, small_integers
 from tilewright.cli import main
 from tilewright.runtime.cuda.gpu import gpu_at
@@ -103,6 +104,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 
 
 @pytest.mark.gpu
+@needs.own_gpu
 def test_the_example_gives_the_same_bits_as_python(tmp_path, capfd):
     assert main(["compile", *LINEAR, "--emit", "c", "-o", str(tmp_path)]) == 0
     library = shared_library(tmp_path, "-Dmain=example", tmp_path / "linear.c", EXAMPLES / "c/linear_main.c")
@@ -119,6 +121,7 @@ def test_the_example_gives_the_same_bits_as_python(tmp_path, capfd):
 
 
 @pytest.mark.gpu
+@needs.own_gpu
 def test_tensor_maps_at_the_edges_and_from_threads(tmp_path):
     matrix = tw.spec(tw.float16, 2)
     exported = Exported(product.options(cluster=2).compile(matrix, matrix, matrix), tmp_path)
@@ -137,6 +140,7 @@ def test_tensor_maps_at_the_edges_and_from_threads(tmp_path):
 
 
 @pytest.mark.gpu
+@needs.own_gpu
 def test_lists_grids_and_scalars(tmp_path):
     sources, targets = ([tw.to_device(ramp(size)) for size in (3, 0, 200)] for _ in range(2))
     Exported(double_each.compile(sources, targets), tmp_path / "lists")(sources, targets)
@@ -157,6 +161,7 @@ def test_lists_grids_and_scalars(tmp_path):
 
 
 @pytest.mark.gpu
+@needs.own_gpu
 def test_a_kernel_for_another_gpu_is_refused(tmp_path):
     x = tw.to_device(ramp(4))
     other = "sm_100a" if tw.device_of(x).target == "sm_90a" else "sm_90a"
@@ -165,6 +170,7 @@ def test_a_kernel_for_another_gpu_is_refused(tmp_path):
 
 
 @pytest.mark.gpu
+@needs.own_gpu
 def test_c_refuses_what_python_does_and_by_the_same_name(tmp_path):
     compiled, draw = scale.compile(MATRIX, 1.0, MATRIX), random.Random(0)
     exported, buffers = Exported(compiled, tmp_path), [tw.to_device(ramp(16, 32)) for _ in range(2)]

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from support import needs
 from support.small_kernels import add, apply, double_each, product, ramp, small_integers
 from tilewright.runtime.cuda import memory, streams
 from tilewright.runtime.cuda.driver import call, cu
@@ -105,6 +106,7 @@ def test_host_arrays_are_refused_during_capture(graphs):
         add(ramp(4), ramp(4), ramp(4))
 
 
+@needs.large_shared_memory
 def test_shared_memory_opt_in_from_any_thread():
     @tw.jit
     def through_shared(x, out, ROWS: tw.constexpr):
