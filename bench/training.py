@@ -14,15 +14,29 @@ from bench.suites.models import built
 # Of the loss at the start. bf16 products that are summed in another order drift apart by less.
 _MOST_DRIFT = 0.01
 _BATCHES = 4
-_TINY = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "vocab_size": 40}
+_SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+)
+# Those sizes, and the length of each of a batch's four sequences.
+_SHAPES = {
+    "7B": ((2, 4096, 11008, 32, 32, 32000), 2048),
+    "1B": ((4, 2048, 8192, 32, 8, 128256), 4096),
+    "tiny": ((1, 32, 48, 2, 2, 40), 8),
+}
 
 
-def train(backend: str, steps: int, is_tiny: bool) -> tuple[list[float], float]:
+def train(backend: str, steps: int, shape: str) -> tuple[list[float], float]:
     """The loss at each step, and the most GiB that the GPU held."""
-    device, layers = "cpu" if is_tiny else "cuda", 1 if is_tiny else 2
-    model = built("LlamaForCausalLM", device, num_hidden_layers=layers, **(_TINY if is_tiny else {})).train()
+    (sizes, length), is_tiny = _SHAPES[shape], shape == "tiny"
+    device = "cpu" if is_tiny else "cuda"
+    model = built("LlamaForCausalLM", device, **dict(zip(_SIZES, sizes, strict=True))).train()
     # A few batches come round again, so that there is something to learn.
-    batches = torch.randint(model.config.vocab_size, (_BATCHES, 4, 8 if is_tiny else 2048), device=device)
+    batches = torch.randint(model.config.vocab_size, (_BATCHES, 4, length), device=device)
     optimizer, losses = torch.optim.AdamW(model.parameters(), lr=1e-3 if is_tiny else 2e-5), []
     loss_of = torch.compile(lambda given: model(given, labels=given, use_cache=False).loss, backend=backend)
     if not is_tiny:
@@ -39,9 +53,13 @@ def train(backend: str, steps: int, is_tiny: bool) -> tuple[list[float], float]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.training", description=__doc__)
     parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--shape", choices=["7B", "1B"], default="7B", help="two layers of 7B, or four of 1B")
     parser.add_argument("--simulate", action="store_true", help="train a tiny model on the simulator")
     options = parser.parse_args()
-    runs = [(backend, options.steps, options.simulate) for backend in ("inductor", "tilewright")]
+    runs = [
+        (backend, options.steps, "tiny" if options.simulate else options.shape)
+        for backend in ("inductor", "tilewright")
+    ]
     # Each has a process of its own, so that nothing which one leaves behind counts against the other.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         (theirs, their_peak), (ours, our_peak) = (pool.submit(train, *run).result() for run in runs)

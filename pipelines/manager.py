@@ -342,8 +342,8 @@ def _schedule_frugally(module: ir.Module, source: str, observer: Observer, keep_
             # The step after this one gives up the pipeline, whose stages the author asked for.
             if error.is_authors_choice and frugality >= Frugality.DIRECT_STORES:
                 break
-    # Advice about `stages` should hold for the schedule that the author would then get, which is the first.
-    raise errors[0] if errors[-1].is_authors_choice else errors[-1]
+    # Advice about `stages` should hold for the schedule that the author would then get, which is the first that fits.
+    raise next(error for error in errors if error.is_authors_choice) if errors[-1].is_authors_choice else errors[-1]
 
 
 def _restore(module: ir.Module, source: str) -> None:

@@ -13,7 +13,7 @@ import tilewright as tw
 from bench.refit import fit, timings
 from bench.refit.measure import LARGEST_ELEMENTS, measure
 from bench.refit.timings import Trial
-from tilewright.kernels.gemm import model, schedule
+from tilewright.kernels.gemm import model, tilings
 
 LAYOUTS = ("a @ w.T", "a @ b", "a.T @ b")
 # The least and the largest M, and N or K: as in the `random_gemm` suite, and for weights larger than L2.
@@ -39,7 +39,7 @@ def draw(shapes: int, seed: int, device: tw.Device, large: bool = False) -> Iter
             pass
         yield (peer := Trial(LAYOUTS[number % len(LAYOUTS)], *sizes, None))
         problem = model.Problem(1, peer.n, 2 * peer.k, 1, device, False, *peer.operands)
-        schedules, tiles = schedule.candidates(problem, reads_tiles=False)
+        schedules, tiles = tilings.candidates(problem, reads_tiles=False)
         (times,), (splits,) = model.estimate(problem, np.array([peer.m]), tiles)
         order = times.argsort().tolist()
         kinds = {replace(schedules[at], rows=0, columns=0, depth=0): at for at in reversed(order)}

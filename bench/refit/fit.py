@@ -9,7 +9,7 @@ import numpy as np
 import tilewright as tw
 from bench.refit.timings import Trial
 from tilewright.kernels.gemm import model
-from tilewright.kernels.gemm.schedule import as_tiles
+from tilewright.kernels.gemm.tilings import as_tiles
 
 _DEVICE = tw.Device("sm_90a", 132)
 _LEFT_OUT_SHARE = 4

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilewright.kernels.gemm.model import Operand
-from tilewright.kernels.gemm.schedule import Schedule
+from tilewright.kernels.gemm.tilings import Schedule
 
 H100 = Path(__file__).with_name("h100.csv")
 _FIELDS = dataclasses.fields(Schedule)

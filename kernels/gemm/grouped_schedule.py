@@ -7,15 +7,8 @@ import numpy as np
 import tilewright as tw
 from tilewright.kernels.gemm import model
 from tilewright.kernels.gemm.model import STEP_BYTES
-from tilewright.kernels.gemm.schedule import (
-    Product,
-    Schedule,
-    as_tiles,
-    coarse,
-    problem_of,
-    promotes,
-    uses_tensor_cores,
-)
+from tilewright.kernels.gemm.schedule import Product, coarse, problem_of, promotes, uses_tensor_cores
+from tilewright.kernels.gemm.tilings import Schedule, as_tiles
 
 # Rows and columns of a tile, from the largest. A tie goes to the earlier one.
 _TENSOR_CORE_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32), (64, 16))
@@ -47,7 +40,7 @@ def _choose(groups: int, m: int, n: int, k: int, along_rows: bool, product: Prod
     filled = max(min(groups, m if along_rows else k), 1)
     heights = np.ceil(_SHARES * m / filled).astype(int) if along_rows else np.array([m])
     problem = problem_of(filled, n, max(k if along_rows else k // filled, 1), product)
-    times, _ = model.estimate(problem, heights, as_tiles(schedules, dtype.itemsize))
+    times, _ = model.estimate(problem, heights, as_tiles(schedules, dtype.itemsize, accumulators))
     return schedules[int(times.mean(axis=0).argmin())]
 
 

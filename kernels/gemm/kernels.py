@@ -7,7 +7,7 @@ import tilewright as tw
 from tilewright.kernels.gemm import epilogues
 from tilewright.kernels.gemm.epilogues import Epilogue
 from tilewright.kernels.gemm.operands import accumulator_dtype
-from tilewright.kernels.gemm.schedule import Schedule
+from tilewright.kernels.gemm.tilings import Schedule
 
 # The tile in which the parts of a split product are added up.
 _SUM_TILE = (8, 128)

@@ -12,7 +12,8 @@ from tilewright.kernels.gemm.epilogues import Epilogue
 from tilewright.kernels.gemm.kernels import matmul_kernel, partial_products_kernel, sum_partials_kernel, widen_kernel
 from tilewright.kernels.gemm.model import STEP_BYTES, Operand
 from tilewright.kernels.gemm.operands import accumulator_dtype
-from tilewright.kernels.gemm.schedule import Plan, Product, Schedule
+from tilewright.kernels.gemm.schedule import Plan, Product
+from tilewright.kernels.gemm.tilings import Schedule
 
 # An operand that meets so many rows or columns of the other takes little time to transpose first.
 _LEAST_REUSE = 256

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import tilewright as tw
-from tilewright.kernels.gemm import model
-from tilewright.kernels.gemm import schedule as dense_schedule
+from tilewright.kernels.gemm import model, tilings
 
 # Up to this many rows of x, reading the weights takes longer than multiplying by them.
 _FEW_ROWS = 64
@@ -53,9 +52,9 @@ def _choose(m: int, n: int, k: int, dtype: tw.DType, accumulators: int, device: 
         for splits in splittings
         if splits == 1 or tw.cdiv(m, tile[0]) * tw.cdiv(n, tile[1]) < device.sms
     ]
-    dense = [dense_schedule.Schedule(*each.tile, swapped=True, split=each.splits > 1) for each in candidates]
+    dense = [tilings.Schedule(*each.tile, swapped=True, split=each.splits > 1) for each in candidates]
     problem = model.Problem(1, n, k * dtype.itemsize, accumulators, device, itemsize=dtype.itemsize, packing=_PACKING)
-    tiles, splits = dense_schedule.as_tiles(dense, dtype.itemsize), np.array([each.splits for each in candidates])
+    tiles, splits = tilings.as_tiles(dense, dtype.itemsize), np.array([each.splits for each in candidates])
     return candidates[model.time(problem, m, tiles, splits, model.costs_on(device)).argmin()]
 
 

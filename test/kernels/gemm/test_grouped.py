@@ -8,7 +8,7 @@ import tilewright as tw
 from support import needs
 from tilewright.kernels import grouped_matmul
 from tilewright.kernels.gemm import grouped_schedule
-from tilewright.kernels.gemm.schedule import Schedule
+from tilewright.kernels.gemm.tilings import Schedule
 
 _seeds = itertools.count()
 # For behaviour that the host decides, one target is enough.

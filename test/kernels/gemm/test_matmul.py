@@ -9,7 +9,8 @@ import tilewright as tw
 from support import needs
 from tilewright.kernels import matmul
 from tilewright.kernels.gemm import schedule as matmul_schedule
-from tilewright.kernels.gemm.schedule import Plan, Product, Schedule
+from tilewright.kernels.gemm.schedule import Plan, Product
+from tilewright.kernels.gemm.tilings import Schedule
 
 bf16, fp8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
