@@ -22,7 +22,9 @@ def roll_copies(kernel: Kernel) -> None:
         return
     tensors = GlobalAccesses(kernel)
     for load, store in [pair for pair in pairs if _can_wait(*pair, tensors)]:
-        if cut := _cut(store):
+        # Past its tile, a load could race with another program's writes.
+        may_read_on = space_of(load.memory) != "global" or tensors.is_constant(load)
+        if cut := _cut(store, may_read_on):
             _roll(load, store, *cut)
 
 
@@ -35,13 +37,13 @@ def _can_wait(load: tw.Load, store: tw.Store, tensors: GlobalAccesses) -> bool:
     return all(is_elementwise(op) or isinstance(op, tw.Alloc) or (isinstance(op, tw.Op) and op.pure) for op in between)
 
 
-def _cut(store: tw.Store) -> tuple[int, Layout] | None:
+def _cut(store: tw.Store, may_read_on: bool) -> tuple[int, Layout] | None:
     """The axis of a thread's slowest registers, and the layout of a slice along it."""
     layout = layout_of(store.tile)
     *inner, outer = layout.registers
     if outer.axis is None or outer != layout.along(outer.axis)[-1]:
         return None
-    length, may_overrun = shape_of(store.tile)[outer.axis], _ends_with_its_buffer(store, outer.axis)
+    length, may_overrun = shape_of(store.tile)[outer.axis], may_read_on and _ends_with_its_buffer(store, outer.axis)
     for size in range(max(MOST_UNROLLED // extent(inner), 1), 0, -1):
         if may_overrun or length % (size * outer.stride) == 0:
             return outer.axis, Layout((*inner, outer._replace(size=size)), *layout.levels[1:])

@@ -54,3 +54,15 @@ def test_a_load_does_not_move_past_a_store_to_its_tensor(device):
     kernel[1](cleared := x.copy(), out := np.empty_like(x))
     assert (out == x).all()
     assert not cleared.any()
+
+
+def test_a_rolled_copy_reads_nothing_beside_its_tile_that_another_program_writes(device):
+    @tw.jit
+    def fill_and_copy(x, out):
+        for (n,) in tw.tiles(out.shape[1:], (100,)):
+            x.store((0, n), tw.full((32, 100), 1, tw.float32) * n)
+            out.store((0, n), x.load((0, n), (32, 100)))
+
+    x, out = np.zeros((32, 410), np.float32)[:, ::2], np.zeros((200, 32), np.float32).T
+    fill_and_copy[2](x, out)
+    assert (out == np.arange(200) // 100 * 100).all()

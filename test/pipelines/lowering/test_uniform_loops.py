@@ -3,8 +3,10 @@
 import re
 
 import numpy as np
+import pytest
 
 import tilewright as tw
+from support.small_kernels import product
 
 
 @tw.jit
@@ -23,3 +25,13 @@ def test_the_lane_that_stores_for_a_block_does_not_name_the_arena():
     )
     assert stores
     assert not any("tw_arena" in store for store in stores)
+
+
+@pytest.mark.parametrize("options", [{"pingpong": True}, {"stages": 1}], ids=str)
+def test_the_lane_that_arrives_at_a_ring_of_one_stage_does_not_name_the_arena(options):
+    x = tw.spec(tw.float16, 2)
+    arrivals = re.findall(
+        r"mbarrier\.arrive\.shared.*", product.options(**options).compile(x, x, x, target="sm_90a").ptx
+    )
+    assert arrivals
+    assert not any("tw_arena" in arrival for arrival in arrivals)

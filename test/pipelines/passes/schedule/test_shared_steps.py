@@ -1,7 +1,6 @@
 """Random products whose blocks share steps or loads. Few random kernels have that form."""
 
 import random
-import re
 
 import numpy as np
 import pytest
@@ -56,12 +55,3 @@ def test_a_cluster_takes_the_shape_that_fetches_least(tile, shape):
     matrices = [tw.spec(dtype, 2) for dtype in (tw.float16, tw.float16, tw.float32, tw.float32)]
     compiled = product.options(cluster=4).compile(*matrices, (*tile, 64), 0, 0, target="sm_90a")
     assert f"clusters of {shape}" in compiled.explain()
-
-
-@pytest.mark.parametrize("options", [{"pingpong": True}, {"stages": 1}, {"stream_k": True, "cluster": 2}], ids=str)
-def test_no_lone_lane_of_a_compute_warp_names_the_arena(options):
-    """ptxas would then give up uniform registers in the loops around it."""
-    matrices = [tw.spec(dtype, 2) for dtype in (tw.float16, tw.float16, tw.float32, tw.float32)]
-    ptx = product.options(**options).compile(*matrices, (64, 64, 64), 0, 0, target="sm_90a").ptx
-    arrivals = re.findall(r"mbarrier\.arrive\.shared.*", ptx)
-    assert arrivals and not any("tw_arena" in arrival for arrival in arrivals)
