@@ -37,9 +37,12 @@ _FIRST_PLACEHOLDER = 2**60
 
 
 class _Origin(NamedTuple):
-    """The owner of a traced tensor and of its views: an argument's position, or None for a new tensor."""
+    """The owner of a traced tensor and of its views: an argument's position, or None for a new tensor.
 
-    trace: "Trace"
+    It names the path. Naming the trace would make a cycle, and the call's tensors would live until Python collects it.
+    """
+
+    path: Path
     position: int | None
 
 
@@ -108,7 +111,7 @@ class Trace(Recorder):
         made = self._path.effect(call(constant(make), [node_of(shape), node_of(strides)]))
         where = self._path.effect(call(constant(ADDRESS_OF[library]), [made]), placeholder)
         address = symbols.symbol(self._path, where, placeholder, Range(placeholder, placeholder + 1))
-        array = Array(address, shape, strides, dtype, gpu, _Origin(self, None), library)
+        array = Array(address, shape, strides, dtype, gpu, _Origin(self._path, None), library)
         tensor = array if library == "tilewright" else StandIn(array)
         self._new[id(tensor)] = tensor, made, library
         return tensor
@@ -155,7 +158,7 @@ class Trace(Recorder):
     def _position_of(self, tensor: Array | Members) -> int | None:
         if isinstance(tensor, Members):
             return next(position for position, each in enumerate(self._tensors) if each is tensor)
-        if not isinstance(origin := tensor._owner, _Origin) or origin.trace is not self:
+        if not isinstance(origin := tensor._owner, _Origin) or origin.path is not self._path:
             raise Untraceable("it launches on a tensor that is neither an argument nor from tw.empty")
         return origin.position
 
@@ -200,7 +203,7 @@ class Trace(Recorder):
             is_torch = kind.library == "torch" and type(value) is not Array
             shape, strides = self._as_earlier(shape, strides, is_torch)
             shape, strides = self._axes(shape, _EXTENTS), self._axes(strides, _EXTENTS if is_torch else _STRIDES)
-            origin = _Origin(self, position)
+            origin = _Origin(self._path, position)
             tensor = array = Array(address, shape, strides, kind.dtype, kind.gpu, origin, kind.library, kind.readonly)
             # Nearly every path asks all this sooner or later. Asked first, it is shared, and settles other questions.
             layout_of(array)

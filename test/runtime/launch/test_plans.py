@@ -270,15 +270,32 @@ def test_a_constants_other_attributes_are_part_of_the_call():
         assert out.numpy().tolist() == [settings.extra] * 4
 
 
-def test_plans_hold_no_tensor():
-    launcher = tw.launcher(lambda x: kernels.softmax(x))
-    tensors = [tw.to_device(ramp(4, 8)) for _ in range(3)]
-    tensors += [launcher(x) for x in tensors]
-    double_each([tensors[0][0]], [tensors[1][0]])
-    memories = [weakref.ref(each._owner) for each in tensors]
-    del tensors
-    gc.collect()
-    assert [memory() for memory in memories] == [None] * 6
+@pytest.fixture
+def without_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("without_collector")
+@pytest.mark.parametrize(
+    "call",
+    [
+        pytest.param(lambda x, y: scale(x, 2.0, y), id="kernel"),
+        pytest.param(lambda x, y: double_each([x[0]], [y[0]]), id="lists"),
+        pytest.param(lambda x, y: kernels.matmul(x, y.T), id="traced"),
+        pytest.param(tw.launcher(lambda x, _: kernels.softmax(x)), id="recorded"),
+        pytest.param(tw.launcher(lambda x, y: {"out": scale(x, 2.0, y)}, dynamic=True), id="dead end"),
+    ],
+)
+def test_a_call_lets_go_of_its_tensors_as_it_returns(call):
+    dispatch._sites.clear()
+    for _ in range(3):
+        tensors = [tw.to_device(ramp(4, 8)) for _ in range(2)]
+        tensors.append(call(*tensors))
+        memories = [weakref.ref(each._owner) for each in tensors if isinstance(each, tw.Array)]
+        del tensors
+        assert not any(memory() for memory in memories)
 
 
 @dataclasses.dataclass(frozen=True)
