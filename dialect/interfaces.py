@@ -285,12 +285,14 @@ class SameLayout(Trait):
     """The tiles within each of the op's `groups` must have one layout.
 
     If `spreads`, they are computed in that layout; if not, they are converted for this op alone. `lean` refuses a
-    layout in which threads hold many copies, since each would repeat much work.
+    layout in which threads hold many copies, since each would repeat much work. `along` is an axis whose elements are
+    combined in order.
     """
 
     groups: list[list[ir.Value]]
     spreads: bool = True
     lean: bool = False
+    along: int | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ With a swizzle, a panel's rows are exactly `swizzle` bytes wide, and 16-byte chu
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.core.widths import Bits, bytes_for, elements_in
 
@@ -74,6 +76,26 @@ class SharedLayout:
     @property
     def alignment(self) -> int:
         return SWIZZLE_ROWS * self.swizzle if self.swizzle else CHUNK_BYTES
+
+    def row_of(self, coordinates: Sequence[Any]) -> Any:
+        """Here and below, a number may be an array of them, or the compiler's run-time integer."""
+        row = 0
+        for axis in self.row_axes:
+            row = row * self.shape[axis] + coordinates[axis]
+        return row
+
+    def unswizzled_offset(self, row: Any, column: Any) -> Any:
+        if self.panels == 1:
+            return row * self.row_bytes + bytes_for(column, self.bits)
+        panel, within_panel = column // self.width, column % self.width
+        return panel * self.panel_bytes + row * self.row_bytes + bytes_for(within_panel, self.bits)
+
+    def offset(self, row: Any, column: Any) -> Any:
+        """In bytes from the start of the buffer."""
+        offset = self.unswizzled_offset(row, column)
+        if not self.swizzle:
+            return offset
+        return offset ^ ((offset // LINE_BYTES) & (self.swizzle // CHUNK_BYTES - 1)) * CHUNK_BYTES
 
     def is_valid(self) -> bool:
         rows_fill_swizzle = self.swizzle in SWIZZLES and self.width == elements_in(self.swizzle, self.bits)

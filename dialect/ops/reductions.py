@@ -73,7 +73,7 @@ class Scan(Combining, name="scan", pure=True):
 
     @SameLayout.computed
     def same_layout(self) -> SameLayout:
-        return SameLayout([self.sources + self.tiles], lean=True)
+        return SameLayout([self.sources + self.tiles], lean=True, along=self.axis)
 
     @rule("there may be four sources at most, and the results must have their shape")
     def results_keep_shape(self) -> bool:

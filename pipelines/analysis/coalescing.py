@@ -1,12 +1,13 @@
 """Register layouts in which a warp reads or writes whole lines of memory."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tilewright.core.schedule import LEAST_SPREAD_ELEMENTS
 from tilewright.core.targets import WARP_SIZE
-from tilewright.core.widths import Bits, bytes_for
-from tilewright.dialect.layouts.registers import Digit, Layout
+from tilewright.core.widths import Bits, bytes_for, elements_in
+from tilewright.dialect.layouts.registers import Digit, Layout, extent
 from tilewright.dialect.layouts.shared import LINE_BYTES
 
 VECTOR_BYTES = 16
@@ -29,6 +30,16 @@ class DigitDealer:
         self._stride[axis] *= size
         self.left[axis] = -(-self.left[axis] // size)
         return digit
+
+    def share(self, count: int, axes: Iterable[int]) -> list[Digit]:
+        """Digits for as many of `count` threads as divide the axes evenly, the first axis first."""
+        digits: list[Digit] = []
+        for axis in axes:
+            digits.append(self.take(math.gcd(count // extent(digits), self.left[axis]), axis))
+        return digits
+
+    def rest(self, axes: Iterable[int]) -> list[Digit]:
+        return [self.take(self.left[axis], axis) for axis in axes]
 
 
 def coalesced(shape: Sequence[int], dense: int, vector: int, warps: int, blocks: int = 1) -> Layout:
@@ -53,17 +64,51 @@ def coalesced(shape: Sequence[int], dense: int, vector: int, warps: int, blocks:
         free //= size
     lanes.append(Digit(free))
 
-    across, free = [], warps
-    for axis in (*outward[1:], dense):
-        across.append(deal.take(math.gcd(free, deal.left[axis]), axis))
-        free //= across[-1].size
+    across = deal.share(warps, (*outward[1:], dense))
+    free = warps // extent(across)
     roomiest = max(outward, key=lambda axis: deal.left[axis])
     padded = next(size for size in range(min(free, deal.left[roomiest]), free + 1) if free % size == 0)
     across += [deal.take(padded, roomiest), Digit(free // padded)]
 
-    registers += [deal.take(deal.left[axis], axis) for axis in outward]
+    registers += deal.rest(outward)
     cluster = deal.take(blocks, longest) if spread else Digit(blocks)
     return Layout(tuple(registers), tuple(lanes), tuple(across), (cluster,))
+
+
+def in_patches(shape: Sequence[int], dense: int, other: int, vector: int, warps: int) -> Iterator[Layout]:
+    """Layouts in which a thread holds runs along two axes, so that it can read along one and write along the other."""
+    outward = [dense, other, *(axis for axis in reversed(range(len(shape))) if axis not in (dense, other))]
+    share = math.prod(shape) // (warps * WARP_SIZE)
+    sizes = [1 << power for power in range(WARP_SIZE.bit_length())]
+    for run, first_lanes, other_lanes in itertools.product(sizes, repeat=3):
+        if run <= min(vector, share // 2) and first_lanes * other_lanes <= WARP_SIZE:
+            deal = DigitDealer(shape)
+            registers = [*deal.share(run, [dense]), *deal.share(math.gcd(vector, share // run), [other])]
+            lanes = [*deal.share(first_lanes, [dense]), *deal.share(other_lanes, [other])]
+            lanes += deal.share(WARP_SIZE // extent(lanes), outward)
+            across = deal.share(warps, (*outward[1:], dense))
+            if (extent(lanes), extent(across)) == (WARP_SIZE, warps):
+                yield Layout((*registers, *deal.rest(outward)), tuple(lanes), tuple(across))
+
+
+def in_slabs(shape: Sequence[int], axis: int, bits: Bits, warps: int) -> Layout | None:
+    """Each line along an outer axis lies in one warp, and each of its lanes has one run of it."""
+    last = len(shape) - 1
+    others = [other for other in range(len(shape)) if other != axis]
+    narrowest = math.gcd(shape[last], elements_in(SECTOR_BYTES, bits))
+    slab, across = list(shape), list[Digit]()
+    for other in others:
+        count = math.gcd(warps // extent(across), slab[other] // (narrowest if other == last else 1))
+        slab[other] //= count
+        across.append(Digit(count, other, slab[other]))
+    deal = DigitDealer(slab)
+    registers = deal.share(math.gcd(elements_in(VECTOR_BYTES, bits), math.prod(slab) // WARP_SIZE), [last])
+    lanes = deal.share(WARP_SIZE, reversed(others))
+    runs = WARP_SIZE // extent(lanes)
+    if axis == last or extent(across) != warps or shape[axis] % runs:
+        return None
+    registers.append(deal.take(shape[axis] // runs, axis))
+    return Layout((*registers, *deal.rest(reversed(others))), (*lanes, deal.take(runs, axis)), tuple(across))
 
 
 def is_coalesced(layout: Layout, shape: Sequence[int], dense: int, bits: Bits) -> bool:

@@ -15,7 +15,6 @@ from tilewright.pipelines.ir.integer import Index, Int, value_of
 from tilewright.pipelines.ir.rewrite import emit
 from tilewright.pipelines.lowering.context import Lowering
 from tilewright.pipelines.lowering.registers import pinned
-from tilewright.pipelines.lowering.shared_access import unswizzled_offset
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _UNIT = 16
@@ -42,7 +41,7 @@ class Operand:
 
     def _offset(self, across: Index, depth: int) -> Index:
         row, column = (depth, across) if self.transposed else (across, depth)
-        return unswizzled_offset(self._layout, row, column)
+        return self._layout.unswizzled_offset(row, column)
 
     def descriptor(self, across: int, depth: int) -> ir.Value:
         return _joined(self._start + (self._offset(across, depth) // _UNIT + self._low), self._high)

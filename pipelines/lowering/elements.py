@@ -15,7 +15,6 @@ from tilewright.pipelines.ir.rewrite import constant, emit, only_if
 from tilewright.pipelines.lowering.context import Lowering, lowers, storage_type
 from tilewright.pipelines.lowering.predicated import add_by_swapping, load_words
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, from_words, joined
-from tilewright.pipelines.lowering.shared_access import byte_offset, row_of
 from tilewright.pipelines.lowering.views import window_of
 
 # The kinds of update that have a form without a result.
@@ -41,7 +40,7 @@ def _elements_of(lowering: Lowering, op: tw.ElementAccess, allowed: Condition = 
             layout = memory_of(op.memory).layout
             inside = all_of(*map(within, positions, layout.shape))
             at: list[Index] = [Int(value_of(choose(inside, position, 0))) for position in positions]
-            offset = byte_offset(layout, row_of(layout, at), at[layout.dense])
+            offset = layout.offset(layout.row_of(at), at[layout.dense])
             pointer = lowering.shared(lowering.address(op.memory) + offset)
         yield _Element(pointer, all_of(allowed, is_real, inside))
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
@@ -12,7 +11,7 @@ from tilewright.core.targets import Feature
 from tilewright.core.widths import bytes_for, elements_in
 from tilewright.dialect import ops as tw
 from tilewright.dialect.layouts.registers import Digit, steps
-from tilewright.dialect.layouts.shared import CHUNK_BYTES, LINE_BYTES, SWIZZLE_ROWS, SharedLayout
+from tilewright.dialect.layouts.shared import CHUNK_BYTES, SWIZZLE_ROWS
 from tilewright.dialect.types import element_of, int_type, layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.integers import is_non_negative, multiple_of
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, index, less, value_of, within
@@ -42,27 +41,6 @@ from tilewright.pipelines.lowering.registers import (
 _MATRIX = 8
 
 
-def row_of(layout: SharedLayout, coordinates: Sequence[Any]) -> Any:
-    row = 0
-    for axis in layout.row_axes:
-        row = row * layout.shape[axis] + coordinates[axis]
-    return row
-
-
-def unswizzled_offset(layout: SharedLayout, row: Any, column: Any) -> Any:
-    if layout.panels == 1:
-        return row * layout.row_bytes + bytes_for(column, layout.bits)
-    panel, within_panel = column // layout.width, column % layout.width
-    return panel * layout.panel_bytes + row * layout.row_bytes + bytes_for(within_panel, layout.bits)
-
-
-def byte_offset(layout: SharedLayout, row: Index, column: Index) -> Index:
-    offset: Index = unswizzled_offset(layout, row, column)
-    if not layout.swizzle:
-        return offset
-    return offset ^ ((offset // LINE_BYTES) & (layout.swizzle // CHUNK_BYTES - 1)) * CHUNK_BYTES
-
-
 class Pointers:
     """Pointers to elements at constant steps from a thread's own coordinates.
 
@@ -81,16 +59,16 @@ class Pointers:
 
     def at(self, step: Sequence[int]) -> ir.Value:
         layout, step = self._layout, [a + b for a, b in zip(step, self._fixed, strict=True)]
-        row, column = row_of(layout, step), step[layout.dense]
+        row, column = layout.row_of(step), step[layout.dense]
         near_row, near_column = row, column
         if self._periodic:
             near_row = row % SWIZZLE_ROWS if layout.swizzle else 0
             near_column = column % layout.width if layout.panels > 1 else column if layout.swizzle else 0
         if (near := (near_row, near_column)) not in self._computed:
-            own_row, own_column = row_of(layout, self._thread), self._thread[layout.dense]
-            offset = byte_offset(layout, own_row + near_row, own_column + near_column)
+            own_row, own_column = layout.row_of(self._thread), self._thread[layout.dense]
+            offset = layout.offset(own_row + near_row, own_column + near_column)
             self._computed[near] = self._lowering.shared(self._base + offset)
-        return advance(self._computed[near], unswizzled_offset(layout, row - near_row, column - near_column))
+        return advance(self._computed[near], layout.unswizzled_offset(row - near_row, column - near_column))
 
 
 def _vectors(lowering: Lowering, op: tw.Access) -> list[tuple[list[int], ir.Value, Condition]]:

@@ -47,7 +47,7 @@ from tilewright.pipelines.lowering.global_memory import add_element
 from tilewright.pipelines.lowering.predicated import store_words
 from tilewright.pipelines.lowering.registers import pinned, to_words
 from tilewright.pipelines.lowering.rings import RingState, ring_state
-from tilewright.pipelines.lowering.shared_access import byte_offset, in_block, row_of, unswizzled_offset
+from tilewright.pipelines.lowering.shared_access import in_block
 from tilewright.pipelines.lowering.views import window_of
 
 # Coordinates are 32-bit. A wider offset is clamped to this, which leaves room to add the corner of a box.
@@ -106,7 +106,7 @@ class _Copy:
         """In the arena."""
         if isinstance(self._op, tw.TmaLoad):
             corner = [at + part.start for at, part in zip(corner, self._op.filled, strict=True)]
-        offset = unswizzled_offset(self.layout, row_of(self.layout, corner), corner[self.layout.dense])
+        offset = self.layout.unswizzled_offset(self.layout.row_of(corner), corner[self.layout.dense])
         return self._lowering.address(self._op.buffer) + offset
 
 
@@ -246,7 +246,7 @@ def _store_row_ends(lowering: Lowering, op: tw.TmaStore, size: Index) -> None:
                 rest, at[axis] = rest // op.box[axis], rest % op.box[axis]
             if op.band:
                 at[0] = at[0] // op.band * round_rows + own_row + at[0] % op.band
-            source = lowering.shared(lowering.address(op.buffer) + byte_offset(layout, row_of(layout, at), at[dense]))
+            source = lowering.shared(lowering.address(op.buffer) + layout.offset(layout.row_of(at), at[dense]))
             value = llvm.LoadOp(storage_type(element), source).result
             positions = [offset + step for offset, step in zip(offsets, at, strict=True)]
             along_axes = zip(window.axes, positions, strict=True)
