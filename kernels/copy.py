@@ -9,7 +9,7 @@ import tilewright as tw
 
 _TILE_BYTES = 16 * 1024
 _MOST_TILE_ELEMENTS = 8192
-# A tile covers this many neighbours in each tensor. Longer runs cost a transpose more in bank conflicts than they save.
+# A tile covers this many neighbours in each tensor.
 _RUN = 64
 _MOST_TILED_AXES = 4
 _SECTOR_BYTES = 32

@@ -26,11 +26,13 @@ PIPELINES = {
     Stage.ASYNC: {
         "simplify": "tile.simplify",
         "expand-scales": "tile.expand_scales",
+        "split-loads": "tile.split_loads",
         "fold-additions": "tile.fold_additions",
         "skip-masks": "tile.skip_masks",
         "join-phases": "schedule.join_phases",
         "stream-k": "schedule.stream_k",
         "deal-tiles": "schedule.deal_tiles",
+        "swap-operands": "tile.swap_operands",
         "choose-interleaving": "schedule.choose_interleaving",
         "choose-schedule": "schedule.choose_schedule",
         "lower-tmem-buffers": "memory.lower_tmem_buffers",
@@ -73,11 +75,13 @@ PIPELINES = {
 # A list of flags makes up its stage without these, since most kernels have no use for them.
 _OPTIONAL = {
     "expand-scales",
+    "split-loads",
     "fold-additions",
     "skip-masks",
     "join-phases",
     "stream-k",
     "deal-tiles",
+    "swap-operands",
     "choose-interleaving",
     "reuse-columns",
     "interleave-tiles",

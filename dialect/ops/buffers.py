@@ -47,8 +47,8 @@ class Reinterpret(BufferView, name="reinterpret", stage=Stage.ASYNC, pure=True):
     """The bytes of a buffer under another type.
 
     A row-major buffer may change its shape and its element type. A swizzled one may have its dense axis elsewhere,
-    which transposes a matrix, and its other axes merged or split. In TMem, a matrix may show its first columns as
-    another matrix with the same rows.
+    which transposes a matrix, and its other axes merged or split; and it may show only its first panels. In TMem, a
+    matrix may show its first columns as another matrix with the same rows.
     """
 
     source = Operand(SHARED | TMEM)
@@ -68,6 +68,8 @@ class Reinterpret(BufferView, name="reinterpret", stage=Stage.ASYNC, pure=True):
             return True
         layouts = [memory_of(value).layout for value in (self.source, self.view)]
         if all(layout.swizzle for layout in layouts):
-            return len({(each.bits, each.swizzle, each.rows, each.shape[each.dense]) for each in layouts}) == 1
+            whole, shown = (each.shape[each.dense] for each in layouts)
+            is_within = shown == whole or (shown < whole and shown % layouts[1].width == 0)
+            return is_within and len({(each.bits, each.swizzle, each.rows) for each in layouts}) == 1
         plain = all(layout == SharedLayout.plain(layout.shape, layout.bits) for layout in layouts)
         return plain and bytes_of(self.source) == bytes_of(self.view)

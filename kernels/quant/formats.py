@@ -5,7 +5,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.kernels.quant import microscaled, superblocks
-from tilewright.kernels.quant.nibbles import nibble_pairs, pack_nibbles, small_as_float
+from tilewright.kernels.quant.nibbles import nibble_pairs, pack_nibbles
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def load_shrunken(
     elif format == "nvfp4":
         weights = stored.view(tw.float4_e2m1fn) * scale * microscaled.tensor_scale(scales, row, rows)
     else:
-        weights = (small_as_float(stored) if kind.values == tw.int8 else stored.to(tw.float32)) * scale.to(tw.float32)
+        weights = stored.to(tw.float32) * scale.to(tw.float32)
     return weights.to(dtype).reshape(shape)
 
 

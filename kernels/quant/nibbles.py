@@ -52,8 +52,3 @@ def pack_e2m1(codes: tw.Tile) -> tw.Tile:
     pairs = (codes.to(tw.uint16).view(tw.uint32) * 0x1040 & _E2M1_BITS).reshape(*codes.shape[:2], 4, 4)
     first, second, third, last = (pairs[:, :, at] for at in range(4))
     return first | second >> 4 | third << 6 | third >> 26 | (last & _SIGN_AND_LOW_BITS) >> 6 | (last & _HIGH_BIT) << 2
-
-
-def small_as_float(numbers: tw.Tile) -> tw.Tile:
-    """Adds to the bits of 1.5 * 2^23, whose last place is 1. The conversion instruction is four times slower."""
-    return (numbers.to(tw.int32) + 0x4B400000).view(tw.float32) - 1.5 * 2**23

@@ -10,7 +10,7 @@ The low four bits of each code are in `values`, as for q4_0. For each superblock
 from typing import Any
 
 import tilewright as tw
-from tilewright.kernels.quant.nibbles import pack_nibbles, small_as_float, unpack_nibbles
+from tilewright.kernels.quant.nibbles import pack_nibbles, unpack_nibbles
 
 SUPERBLOCK = 256
 SIDE_ENTRIES = {"q4_k": 4, "q5_k": 12, "q6_k": 41}
@@ -47,9 +47,9 @@ def load(
     codes = unpack_nibbles(words).to(tw.uint32)
     if format == "q6_k":
         tops = _fields(side(_Q6_HEADER_HALVES + 4 * first_run, 4 * runs), 2, 8).reshape(codes.shape)
-        levels = (small_as_float(codes | tops << 4) - 32).reshape(rows, runs, 2, 16)
+        levels = (_small_as_float(codes | tops << 4) - 32).reshape(rows, runs, 2, 16)
         own = _fields(side(1 + first_run, runs), 8, 2).to(tw.uint8).view(tw.int8)
-        return ((_half(side(0)) * small_as_float(own))[..., None] * levels).to(dtype).reshape(shape)
+        return ((_half(side(0)) * own.to(tw.float32))[..., None] * levels).to(dtype).reshape(shape)
     if format == "q5_k":
         codes |= _fields(side(_HEADER_WORDS + first_run, runs), 1, _RUN) << 4
     header, run = side(0, _HEADER_WORDS), ((first_run if runs < _RUNS else 0) + tw.arange(runs)).to(tw.uint32)[:, None]
@@ -57,7 +57,7 @@ def load(
     scale, minimum = _scale_and_minimum(own_scales, minimums, low_bits, run)
     if shrinkage(format, dtype) != 1:
         return _shrunken_q4_k(words, factors, scale, minimum).reshape(shape)
-    weights = _half(factors) * (scale - _BIAS) * small_as_float(codes) - _half(factors >> 16) * (minimum - _BIAS)
+    weights = _half(factors) * (scale - _BIAS) * _small_as_float(codes) - _half(factors >> 16) * (minimum - _BIAS)
     return weights.to(dtype).reshape(shape)
 
 
@@ -154,3 +154,8 @@ def write_superblocks(blocks: tw.Tensor, values: tw.Tensor, scales: tw.Tensor, f
         if format == "q5_k":
             fifths = _fields(side(_HEADER_WORDS, 8)[:, :, None], 1, _RUN)
             stored.store((row, 16), _joined(fifths, 1, -2).to(tw.uint8))
+
+
+def _small_as_float(numbers: tw.Tile) -> tw.Tile:
+    """Adds to the bits of 1.5 * 2^23, whose last place is 1. The conversion instruction is four times slower."""
+    return (numbers.to(tw.int32) + 0x4B400000).view(tw.float32) - 1.5 * 2**23

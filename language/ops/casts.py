@@ -4,10 +4,10 @@ import math
 
 from mlir import ir
 
-from tilewright.core.dtypes import DType, bfloat16, bool_, float4_e2m1fn, float32, float64, int8, int32, int64, uint8
+from tilewright.core.dtypes import DType, bool_, float4_e2m1fn, float32, float64, int8, int32, int64, uint8
 from tilewright.dialect import ops as tw
 from tilewright.language.builder import Shape, build, builder, create, fail, refuse_if_elementwise
-from tilewright.language.ops import arithmetic, maths, microscaling, shapes
+from tilewright.language.ops import maths, microscaling, shapes
 from tilewright.language.values.promotion import Number, as_signed, integer_range, natural_dtype
 from tilewright.language.values.tile import Operand, Tile, apply, operand, tile_shape
 
@@ -77,11 +77,9 @@ def _float_to_integer(x: Tile, dtype: DType) -> Tile:
 
 
 def _integer_to_float(x: Tile, dtype: DType) -> Tile:
-    if dtype.bits >= 32:
+    if dtype.bits >= 16:
         return apply("arith.sitofp" if x.dtype.kind == "int" else "arith.uitofp", x, dtype=dtype)
-    # The other narrow floats overflow before f32 stops being exact.
-    if dtype == bfloat16 and x.dtype.bits >= 32:
-        x = _integer_rounded_to_odd(x)
+    # The narrower floats saturate before f32 stops being exact.
     return convert(convert(x, float32), dtype)
 
 
@@ -94,18 +92,8 @@ def _float_to_float(x: Tile, dtype: DType) -> Tile:
     return apply("arith.extf" if dtype.bits == wide else "arith.truncf", x, dtype=dtype)
 
 
-# Rounding to odd keeps "something was lost" in the last bit, so that a second rounding, to at least two bits fewer,
-# gives what one rounding would have.
-def _integer_rounded_to_odd(x: Tile) -> Tile:
-    """Keeps from 10 to 24 significant bits: enough for bf16, and exact in f32."""
-    magnitude = maths.abs(convert(x, float32))
-    lost = constant(0, x.dtype, x.shape)
-    for bits in range(14, x.dtype.bits - 10, 14):
-        lost = arithmetic.where(magnitude >= 2.0 ** (bits + 10), 2**bits - 1, lost)
-    return (x | ((x & lost) + lost)) & ~lost
-
-
 def _f32_rounded_to_odd(x: Tile) -> Tile:
+    """The last bit says whether something was lost, so that a second rounding gives what one rounding would have."""
     nearest = convert(x, float32)
     kept, exact = maths.abs(convert(nearest, float64)), maths.abs(x)
     towards_zero = view(nearest, int32) - (kept > exact)

@@ -88,12 +88,12 @@ def all(x: Tile, axis: Axes = None, keepdims: bool = False) -> Tile:
 
 def argmax(x: Tile, axis: int | None = None, keepdims: bool = False) -> Tile:
     """The int32 position of the first largest element, or of the first NaN."""
-    return _position_of_extreme(">", x, axis, keepdims)
+    return _position_of_extreme(arithmetic.maximum, x, axis, keepdims)
 
 
 def argmin(x: Tile, axis: int | None = None, keepdims: bool = False) -> Tile:
     """The int32 position of the first smallest element, or of the first NaN."""
-    return _position_of_extreme("<", x, axis, keepdims)
+    return _position_of_extreme(arithmetic.minimum, x, axis, keepdims)
 
 
 def cumsum(x: Tile, axis: int | None = None, *, reverse: bool = False) -> Tile:
@@ -108,21 +108,16 @@ def _widened(x: Operand) -> Tile:
     return tile.to(at_least_32_bits(tile.dtype))
 
 
-def _position_of_extreme(better: str, x: Tile, axis: int | None, keepdims: bool) -> Tile:
-    def combine(a: Tile, a_at: Tile, b: Tile, b_at: Tile) -> tuple[Tile, Tile]:
-        wins, ties = arithmetic.compare(better, a, b), a == b
-        if a.dtype.is_float:
-            a_nan, b_nan = maths.isnan(a), maths.isnan(b)
-            wins, ties = wins | (a_nan & ~b_nan), ties | (a_nan & b_nan)
-        first = wins | (ties & (a_at < b_at))
-        return arithmetic.where(first, a, b), arithmetic.where(first, a_at, b_at)
-
+def _position_of_extreme(extreme: Combine, x: Tile, axis: int | None, keepdims: bool) -> Tile:
+    """Two plain reductions take half the instructions of one that carries positions along."""
     refuse_if_elementwise("a reduction")
     tile = _widened(x)
     axes = range(tile.ndim) if axis is None else [axis_of(axis, tile.ndim)]
     along = tuple(extent if at in axes else 1 for at, extent in enumerate(tile.shape))
     positions = shapes.with_shape(shapes.arange(math.prod(along)), along)
-    return casts.as_tile(reduce((tile, positions), axis, combine, keepdims)[1])
+    is_extreme = tile == reduce(tile, axis, extreme, keepdims=True)
+    is_extreme = is_extreme | maths.isnan(tile) if tile.dtype.is_float else is_extreme
+    return min(arithmetic.where(is_extreme, positions, math.prod(along)), axis, keepdims)
 
 
 def _axes(axis: Axes, rank: int) -> list[int]:

@@ -111,6 +111,15 @@ def in_slabs(shape: Sequence[int], axis: int, bits: Bits, warps: int) -> Layout 
     return Layout((*registers, *deal.rest(reversed(others))), (*lanes, deal.take(runs, axis)), tuple(across))
 
 
+def reducing_to(result: Layout, shape: Sequence[int], axis: int, run: int) -> Layout | None:
+    """A layout from which a reduction along an axis gives `result`. A thread holds that axis in runs."""
+    deal = DigitDealer(shape)
+    first = deal.take(run, axis)
+    lanes = tuple(deal.take(digit.size, axis) if digit.axis is None else digit for digit in result.lanes)
+    layout = Layout((first, *result.registers, *deal.rest([axis])), lanes, result.warps)
+    return layout if layout.reach(axis) == shape[axis] and layout.covers(shape) else None
+
+
 def is_coalesced(layout: Layout, shape: Sequence[int], dense: int, bits: Bits) -> bool:
     """Whether the lanes of a warp, with the runs that they hold, cover whole lines along the dense axis."""
     thread_run, row_bytes = layout.contiguous(dense), bytes_for(shape[dense], bits)

@@ -146,7 +146,8 @@ def _filling(read: GlobalRead) -> tw.Store | None:
     if space_of(store.memory) != "shared" or block_of(store) != block_of(read):
         return None
     readers = _readers(store)
-    if readers and all(_feeds_a_product(reader) for reader in readers):
+    of_the_tile = [reader for reader in readers if _reads_back(reader, store)]
+    if any(map(_feeds_a_product, readers)) and all(_feeds_a_product(each) or each in of_the_tile for each in readers):
         return store
     if readers and serial_loops(read) and all(isinstance(reader, tw.Load) for reader in readers):
         return store if _is_only_store(store) and all(precedes(store, reader) for reader in readers) else None
@@ -158,6 +159,12 @@ def _feeds_a_product(reader: ir.OpView) -> bool:
     if not isinstance(reader, tw.Load):
         return isinstance(reader, tw.Product | tw.CopyScales | tw.Reinterpret)
     return all(isinstance(user, tw.MmaSync) and user.acc != reader.tile for user in users(reader.tile))
+
+
+def _reads_back(reader: ir.OpView, store: tw.Store) -> bool:
+    if not isinstance(reader, tw.Load) or reader.memory != store.memory or not precedes(store, reader):
+        return False
+    return reader.box == store.box and all(constant_of(offset) == 0 for offset in (*reader.offsets, *store.offsets))
 
 
 def _is_only_store(store: tw.Store) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeGuard
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import arith, scf
 
 from tilewright.core.launch import Argument
 from tilewright.core.widths import elements_in
@@ -191,10 +191,10 @@ def may_follow(first: tw.MemoryAccess, second: tw.MemoryAccess) -> bool:
     intervals = _comparable_intervals(first, second)
     if precedes(first, second) and not any(are_apart(a, b) for _, a, b in intervals):
         return True
-    around_second = serial_loops(second)
-    return any(
-        loop in around_second and not _strides_apart(loop, first.memory, intervals) for loop in serial_loops(first)
-    )
+    shared_loops = [loop for loop in serial_loops(first) if loop in serial_loops(second)]
+    if first.memory != second.memory:
+        return bool(shared_loops)
+    return not all(_strides_apart(loop, first.memory, intervals) for loop in shared_loops)
 
 
 _Intervals = list[tuple[dict[ir.Value, int], range, range]]
@@ -219,14 +219,38 @@ def _box(op: tw.MemoryAccess) -> list[tuple[ir.Value, int]]:
 
 def _strides_apart(loop: ir.OpView, view: ir.Value, intervals: _Intervals) -> bool:
     """Whether different iterations of a loop keep to different parts of some axis."""
-    if not isinstance(loop, scf.ForOp) or constant_of(loop.step) is None or not _is_invariant(view, loop):
+    if not isinstance(loop, scf.ForOp) or constant_of(loop.step) is None:
         return False
-    counter = loop.induction_variable
-    return any(
-        abs(terms.get(counter, 0)) * constant_of(loop.step) >= max(a.stop, b.stop) - min(a.start, b.start)
-        and all(term == counter or _is_invariant(term, loop) for term in terms)
-        for terms, a, b in intervals
-    )
+    if not _is_invariant(view, loop):
+        return _is_indexed_apart(view, loop)
+    spans = ((terms, max(a.stop, b.stop) - min(a.start, b.start)) for terms, a, b in intervals)
+    return any(abs(_advance(terms, loop) or 0) >= span for terms, span in spans)
+
+
+def _is_indexed_apart(view: ir.Value, loop: scf.ForOp) -> bool:
+    """Whether a view lies within `tensor[i]`, for another `i` in each iteration."""
+    if not isinstance(op := view.owner, tw.TensorView):
+        return False
+    if isinstance(op, tw.Index) and _is_invariant(op.source, loop):
+        return bool(_advance(linear(op.index)[0], loop))
+    return _is_indexed_apart(op.source, loop)
+
+
+def _advance(terms: dict[ir.Value, int], loop: scf.ForOp) -> int | None:
+    """What each iteration adds to a sum of multiples of values, if that is always the same."""
+    advances = {term: _advance_of(term, loop) for term in terms}
+    return None if None in advances.values() else sum(terms[term] * (each or 0) for term, each in advances.items())
+
+
+def _advance_of(value: ir.Value, loop: scf.ForOp) -> int | None:
+    if value == loop.induction_variable:
+        return int(constant_of(loop.step))
+    if _is_invariant(value, loop):
+        return 0
+    if not isinstance(op := value.owner, arith.FloorDivSIOp) or not (divisor := constant_of(op.rhs)):
+        return None
+    advance = _advance(linear(op.lhs)[0], loop)
+    return None if advance is None or advance % divisor else int(advance // divisor)
 
 
 def _is_invariant(value: ir.Value, loop: ir.OpView) -> bool:

@@ -11,28 +11,36 @@ from tilewright.dialect.types import (
     bits_of,
     element_of,
     global_type,
-    is_tile,
     memory_of,
     shape_of,
     shared_type,
     space_of,
     tile_type,
 )
-from tilewright.pipelines.analysis.moves import is_unit_reshape, long_axes
-from tilewright.pipelines.analysis.views import GlobalAccesses, view_of
+from tilewright.pipelines.analysis.flow import serial_loops
+from tilewright.pipelines.analysis.origins import (
+    is_first_columns,
+    is_loaded,
+    may_be_transposed,
+    merges_loaded_rows,
+    read_behind,
+)
+from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.ir.integer import value_of
-from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import after, after_definition, before, block_of, is_elementwise, store_whole
+from tilewright.pipelines.ir.rewrite import (
+    after,
+    after_definition,
+    before,
+    block_of,
+    load_whole,
+    store_whole,
+    transposed,
+)
 
 
 def widest_divisor(columns: int, step: int, most: int) -> int:
     """The widest instruction, of a multiple of `step` columns and `most` at most, that divides `columns` evenly."""
     return max(width for width in range(step, min(columns, most) + 1, step) if columns % width == 0)
-
-
-def may_be_transposed(operand: ir.Value) -> bool:
-    """Whether an operand in shared memory may have M or N, rather than K, as its dense axis."""
-    return bits_of(operand) == 16
 
 
 def swizzle_problem(op: tw.Product) -> str | None:
@@ -53,69 +61,9 @@ def padding_problem(op: tw.Product, rows: int, columns: int) -> str | None:
     return None
 
 
-def _traced(tile: ir.Value, through_arithmetic: bool) -> tuple[ir.OpView, list[int]] | None:
-    """The read of global memory behind a matrix, and which of its axes are the matrix's rows and columns."""
-    axes = [0, 1]
-    while True:
-        op = tile.owner
-        if isinstance(op, tw.Load | tw.Gather):
-            return (op, axes) if space_of(op.memory) == "global" else None
-        if isinstance(op, tw.Permute):
-            axes, tile = [op.order[axis] for axis in axes], op.source
-        elif is_unit_reshape(op) and all(shape_of(tile)[axis] > 1 for axis in axes):
-            before = dict(zip(long_axes(shape_of(tile)), long_axes(shape_of(op.source)), strict=True))
-            axes, tile = [before[axis] for axis in axes], op.source
-        elif _merges_loaded_rows(op):
-            axes, tile = [(0, len(shape_of(op.source)) - 1)[axis] for axis in axes], op.source
-        elif isinstance(op, tw.Concat) and _traced(op.second, through_arithmetic):
-            tile = op.source
-        elif through_arithmetic and not isinstance(op, ir.Block) and is_elementwise(op) and op.operands:
-            tile = max(op.operands, key=_variety)
-        else:
-            return None
-
-
-def _merges_loaded_rows(op: ir.OpView | ir.Block) -> bool:
-    """Whether an op makes a matrix of a load, by merging all its axes but the last."""
-    if not isinstance(op, tw.Reshape) or not isinstance(op.source.owner, tw.Load) or is_unit_reshape(op):
-        return False
-    return len(shape_of(op.tile)) == 2 and shape_of(op.tile)[1] == shape_of(op.source)[-1]
-
-
-def is_transposed_result(tile: ir.Value) -> bool:
-    """Whether a matrix is the transpose of one in registers, which a 16-bit operand in shared memory gets for free."""
-    is_computed = _traced(tile, through_arithmetic=True) is None
-    return isinstance(tile.owner, tw.Permute) and is_computed and may_be_transposed(tile)
-
-
-def _variety(operand: ir.Value) -> tuple[bool, bool]:
-    """Ranks the operands of arithmetic: a full tile above one that repeats its elements, and that above a scalar."""
-    return is_tile(operand), not isinstance(operand.owner, tw.Broadcast | tw.Splat)
-
-
-def is_loaded(tile: ir.Value) -> bool:
-    """Whether a matrix comes from global memory unchanged."""
-    return _traced(tile, through_arithmetic=False) is not None
-
-
-def dense_axis(kernel: Kernel, tile: ir.Value, depth_axis: int) -> int:
-    """The axis of an operand that should be dense in shared memory: the one that is dense where it comes from."""
-    traced = _traced(tile, through_arithmetic=True)
-    if traced is None or not may_be_transposed(tile):
-        return 0 if is_transposed_result(tile) else depth_axis
-    read, axes = traced
-    return 1 - depth_axis if view_of(kernel, read.memory).dense == axes[1 - depth_axis] else depth_axis
-
-
-def needs_transposing(kernel: Kernel, left: ir.Value) -> bool:
-    """Whether a loaded left operand is dense along M, and of a type that the tensor cores read only along K."""
-    traced = _traced(left, through_arithmetic=False)
-    return bool(traced and not may_be_transposed(left) and view_of(kernel, traced[0].memory).dense == traced[1][0])
-
-
 def _reloaded(tile: ir.Value, shape: tuple[int, ...] | None = None) -> ir.Value:
     """The same matrix, or one of a larger `shape`, from a load of its own, through a view that does the transposing."""
-    traced = _traced(tile, through_arithmetic=False)
+    traced = read_behind(tile, through_arithmetic=False)
     if traced is None or not isinstance(traced[0], tw.Load):
         return tile
     load, axes = traced
@@ -146,10 +94,12 @@ class SharedOperands:
     def __init__(self, tensors: GlobalAccesses) -> None:
         self._tensors = tensors
         self._buffers: dict[tuple[ir.Value, SharedLayout], ir.Value] = {}
+        # For each matrix that was loaded again as an operand: the operand's store, and whether that transposes it.
+        self._fetched_again: dict[ir.Value, tuple[tw.Store, bool]] = {}
 
     def in_whole_panels(self, tile: ir.Value, dense: int) -> ir.Value:
         """A loaded operand, with as much more of M or N as fills its last panel. Narrow panels are slow to fetch."""
-        traced, shape = _traced(tile, through_arithmetic=False), list(shape_of(tile))
+        traced, shape = read_behind(tile, through_arithmetic=False), list(shape_of(tile))
         panel = elements_in(LINE_BYTES, bits_of(tile))
         if not traced or not self._tensors.is_constant(traced[0]) or shape[dense] <= panel // 2:
             return tile
@@ -162,16 +112,28 @@ class SharedOperands:
         swizzle = _swizzle_for(bytes_for(shape_of(tile)[dense], bits), bytes_for(run, bits))
         layout = SharedLayout.swizzled(padded, bits, dense, swizzle)
         kind, key = shared_type(padded, element_of(tile), layout), _untransposed(tile, layout)
+        if padded == shape_of(tile) and (whole := _widened(*key)) and whole in self._buffers:
+            key = whole
         if key not in self._buffers and (parts := _joined_loads(*key)):
             self._buffers[key] = _filled_in_parts(parts, key[1])
         if key not in self._buffers:
             source, stored = _unmerged(*key) or (_reloaded(tile), layout)
             with after_definition(source, user if isinstance(source.owner, ir.Block) else source.owner):
                 self._buffers[key] = tw.Alloc(shared_type(stored.shape, element_of(tile), stored)).buffer
-                store_whole(self._buffers[key], source)
+                filling = store_whole(self._buffers[key], source)
+            if isinstance(key[0].owner, tw.Load) and is_loaded(key[0]):
+                self._fetched_again.setdefault(key[0], (filling, key[1].dense != layout.dense))
         buffer = self._buffers[key]
         with before(user):
             return buffer if buffer.type == kind else tw.Reinterpret(buffer, kind).view
+
+    def serve_other_readers(self) -> None:
+        """Arithmetic on a matrix that a loop loads as an operand reads the operand's buffer, so it is fetched once."""
+        for tile, (filling, is_transposed) in self._fetched_again.items():
+            if serial_loops(filling):
+                with after(filling):
+                    copy = load_whole(filling.memory, filling.tile.type)
+                    tile.replace_all_uses_with(transposed(copy) if is_transposed else copy)
 
 
 def _untransposed(tile: ir.Value, layout: SharedLayout) -> tuple[ir.Value, SharedLayout]:
@@ -181,9 +143,16 @@ def _untransposed(tile: ir.Value, layout: SharedLayout) -> tuple[ir.Value, Share
     return _untransposed(tile.owner.source, replace(layout, shape=layout.shape[::-1], dense=1 - layout.dense))
 
 
+def _widened(tile: ir.Value, layout: SharedLayout) -> tuple[ir.Value, SharedLayout] | None:
+    """The matrix whose first panels a tile would be."""
+    if not is_first_columns(tile.owner) or not layout.swizzle or layout.dense != 1:
+        return None
+    return tile.owner.source, replace(layout, shape=shape_of(tile.owner.source))
+
+
 def _unmerged(tile: ir.Value, layout: SharedLayout) -> tuple[ir.Value, SharedLayout] | None:
     """The load whose rows a matrix merges, and its layout in the same bytes, so that TMA can fill the buffer."""
-    if not _merges_loaded_rows(tile.owner) or not layout.swizzle or (layout.shape, layout.dense) != (shape_of(tile), 1):
+    if not merges_loaded_rows(tile.owner) or not layout.swizzle or (layout.shape, layout.dense) != (shape_of(tile), 1):
         return None
     shape = shape_of(tile.owner.source)
     return tile.owner.source, replace(layout, shape=shape, dense=len(shape) - 1)

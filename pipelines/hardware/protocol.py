@@ -94,6 +94,10 @@ class MmaFamily(Unit):
         """How much of K one instruction takes."""
         return elements_in(self.facts.depth_bytes, bits_of(op.a))
 
+    def is_better_swapped(self, kernel: Kernel, dot: tw.Dot) -> bool:
+        """Whether the transposed product would spare an operand a trip through shared memory."""
+        return False
+
     @abstractmethod
     def lower_dot(self, kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
         """Replaces a dot that has no obstacle with the family's own ops, awaited at once."""

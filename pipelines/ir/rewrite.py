@@ -96,7 +96,8 @@ def load_whole(buffer: ir.Value, of_type: ir.Type) -> ir.Value:
 def transposed(matrix: ir.Value) -> ir.Value:
     if isinstance(matrix.owner, tw.Permute) and matrix.owner.order == (1, 0):
         return matrix.owner.source
-    return tw.Permute(matrix, tile_type(shape_of(matrix)[::-1], element_of(matrix)), (1, 0)).tile
+    kind, known = tile_type(shape_of(matrix)[::-1], element_of(matrix)), constant_of(matrix)
+    return tw.Permute(matrix, kind, (1, 0)).tile if known is None else constant(known, kind)
 
 
 def users(value: ir.Value) -> list[ir.OpView]:

@@ -13,9 +13,11 @@ from tilewright.core.dtypes import DTYPES
 from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import element_of, int_type, is_tile, layout_of, shape_of
+from tilewright.pipelines.analysis.ranges import range_of
 from tilewright.pipelines.ir.rewrite import constant, constant_of, emit
 from tilewright.pipelines.lowering import soft_fp8
 from tilewright.pipelines.lowering.context import KEEP, Lowering, lowered_type, lowers, storage_type
+from tilewright.pipelines.lowering.integer_to_float import as_floats
 from tilewright.pipelines.lowering.registers import assembly, bitcast, elements, joined, runs, to_words
 from tilewright.pipelines.lowering.tanh import tanh
 
@@ -64,15 +66,24 @@ def _to_float(lowering: Lowering, op: Any) -> object:
     if _is_fp8(old) or _is_fp8(new):
         is_soft = not lowering.target.has(Feature.FP8_CONVERSIONS)
         return _shaped_like(source, _through_fp8(op, elements(lowering.get(source)), is_soft))
+    if isinstance(old, ir.IntegerType) and new.width <= 32 and min(old.width, new.width) < 32:
+        is_signed = isinstance(op, arith.SIToFPOp)
+        run = next((digit.size for digit in layout_of(source).registers), 1) if is_tile(source) else 1
+        floats = as_floats(elements(lowering.get(source)), run, range_of(source, is_signed), is_signed, new)
+        return _shaped_like(source, _narrowed(floats, new))
     if is_tile(source) and str(old) == "f32" and new.width == 16:
-        # LLVM converts in pairs by itself only where the vector's length is a power of two.
-        return joined(_in_pairs(elements(lowering.get(source)), lambda *two: _resized(joined(two), new)))
+        return joined(_narrowed(elements(lowering.get(source)), new))
     if is_tile(source) and (str(old), str(new)) == ("bf16", "f32") and layout_of(source).register_count % 2 == 0:
         # One instruction for each half of a word. LLVM takes two for the upper.
         sixteen, upper = constant(16, int_type()), constant(0xFFFF0000, int_type())
         words = to_words(elements(lowering.get(source)))
         return joined([bitcast(half, new) for w in words for half in (arith.shli(w, sixteen), arith.andi(w, upper))])
     return KEEP
+
+
+def _narrowed(parts: list[ir.Value], element: ir.Type) -> list[ir.Value]:
+    """LLVM converts in pairs by itself only where the vector's length is a power of two."""
+    return parts if parts[0].type == element else _in_pairs(parts, lambda *two: _resized(joined(two), element))
 
 
 def _resized(value: ir.Value, element: ir.Type) -> ir.Value:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith, nvvm, scf
 from mlir.dialects import math as math_ops
 
 from tilewright.dialect import ops as tw
@@ -32,8 +32,11 @@ _LEAST_SHARING, _MOST_TESTED = 4, 16
 
 @lowers(arith.DivFOp)
 def _divide(lowering: Lowering, op: arith.DivFOp) -> object:
-    if not is_tile(op.result) or str(element_of(op.result)) != "f32" or "none" not in str(op.fastmath):
+    if not is_tile(op.result) or str(element_of(op.result)) != "f32":
         return KEEP
+    if "none" not in str(op.fastmath):
+        is_plain = "afn" in str(op.fastmath) and constant_of(op.lhs) == 1 and _is_at_least_one(op.rhs)
+        return joined([*map(_approximate_reciprocal, elements(lowering.get(op.rhs)))]) if is_plain else KEEP
     if (known := constant_of(op.rhs)) is not None and (known <= 0 or math.frexp(known)[0] == 0.5):
         return KEEP
     sharing = defaultdict(list)
@@ -50,6 +53,18 @@ def _divide(lowering: Lowering, op: arith.DivFOp) -> object:
             some = registers[start : start + _MOST_TESTED]
             results.update(zip(some, _quotients([dividends[at] for at in some], divisor, reciprocal), strict=True))
     return joined([results[register] for register in sorted(results)])
+
+
+def _is_at_least_one(tile: ir.Value) -> bool:
+    """As a sigmoid's divisor is, unless it is NaN."""
+    op = tile.owner
+    is_sum = isinstance(op, arith.AddFOp) and (constant_of(op.rhs) or 0) >= 1
+    return is_sum and isinstance(op.lhs.owner, math_ops.ExpOp | math_ops.Exp2Op)
+
+
+def _approximate_reciprocal(divisor: ir.Value) -> ir.Value:
+    """An approximate division has the same bits, but spends four more instructions on subnormal divisors."""
+    return nvvm.rcp_approx_ftz_f(divisor.type, divisor)
 
 
 def _sources(tile: ir.Value) -> Sequence[Hashable]:

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 
 from fuzz.arguments import TensorSpec
-from fuzz.program import FLOATS, INTEGERS, Scalar, Value, listed, spelled
+from fuzz.program import FLOATS, FP8, INTEGERS, Scalar, Value, listed, spelled
 from fuzz.tiles import TileWriter
 
 _DEEPEST = 5
@@ -56,9 +56,9 @@ class _KernelWriter(TileWriter):
         return Case("\n".join([header, *self.lines, ""]), self.arguments, self.aliases, self._options(), self.grid)
 
     def _iteration(self):
-        if not self.is_large and self.may_be_product(self.block_shape) and self.chance(0.2):
+        if not self.is_large and self.may_be_product(self.block_shape) and self.chance(0.35):
             self.fuel -= 1
-            self._store(self._chained())
+            self._store(self.pick(self._chained, self._chained, self._converted_right, self._used_transposed)())
         elif self.is_large or (self.chance(0.5) and not self.spreads):
             self.fuel -= 1
             self._accumulated(self.block_shape, self.total_type(), along=self.origin)
@@ -203,13 +203,20 @@ class _KernelWriter(TileWriter):
             left, right = held or self.load((rows, depth), kind, (m, n)), self.load((keys, depth), kind, (n, None))
             scores = self.define(f"tw.dot({left}, {right}.T)", (rows, keys), "float32")
             if self.chance(0.5):
-                is_seen = f"{n} + tw.arange({keys}) {self.pick('<', '<=', '>')} {m} + tw.arange({rows})[:, None] + 64"
+                grouped = self.pick(f"tw.arange({rows})", f"(tw.arange({rows}) // 4)", f"(tw.arange({rows}) % 8)")
+                is_seen = f"{n} + tw.arange({keys}) {self.pick('<', '<=', '>')} {m} + {grouped}[:, None] + 64"
                 self.write(f"{scores} = tw.where({is_seen}, {scores}, -2.0)")
             if self.chance(0.6):
                 self.write(f"{top} = tw.maximum({top}, tw.max({scores}, 1, keepdims=True))")
                 self.write(f"{acc} = tw.minimum({acc}, {top})")
             weights, values = self.cast(self.clipped(scores), kind), self.load((keys, width), kind, (n, None))
+            if depth == 64 == width and self.chance(0.5):
+                values = self.load((keys, 128), kind, (n, None))
+                self.write(f"{acc} = tw.dot({self.load((rows, 128), kind)}, {values}.T)[:, :1] + {acc}")
+                values = self.define(f"{values}[:, :64]", (keys, width), kind, True)
             self.write(f"{acc} = tw.dot({weights}, {values}, {acc})")
+            if self.chance(0.2):
+                self.write(f"{top} += tw.sum({left}, 1, keepdims=True) + tw.sum({values})")
             if self.chance(0.3):
                 self.write(f"{acc} += tw.dot({left}, {self.cast(self.clipped(state), kind)})")
                 self.write(f"{state} = tw.dot({right}.T, {values}, {state})")
@@ -218,6 +225,46 @@ class _KernelWriter(TileWriter):
                 self.write(f"{self.tensor((n.most + keys, depth), 'float32')}.atomic_add(({n}, 0), {other})")
             self._sometimes_a_statement()
         return self.define(f"{acc} + {top}", acc.shape, "float32")
+
+    def _converted_right(self):
+        """A loop whose dots take loads on the left, and on the right what it computes from loads or from its state."""
+        rows, width, depth = self.pick(8, 16, 40, 64, 128), self.pick(64, 64, 128), self.pick(32, 64)
+        kind, stored = self.pick("float16", "bfloat16"), self.pick("int8", "uint8", "int32", "float32", *FP8)
+        acc = self.define(f"tw.full({(rows, width)}, 0, tw.float32)", (rows, width), "float32")
+        state = self.define(f"tw.full({(depth, width)}, 1, tw.float32)", (depth, width), "float32")
+        with self._loop() as k:
+            left, is_transposed = self.load((rows, depth), kind, (self.origin[0], k)), self.chance(0.5)
+            right = self.load((width, depth) if is_transposed else (depth, width), stored, (k, None))
+            self.write(f"{acc} = tw.dot({left}, {self.cast(self.clipped(right), kind)}{'.T' * is_transposed}, {acc})")
+            if rows % 16 == 0 and self.chance(0.4):
+                change = self.define(f"tw.dot({left}, {self.cast(self.clipped(state), kind)})", acc.shape, "float32")
+                self.write(f"{state} = tw.dot({left}.T, {self.cast(self.clipped(change), kind)}, {state})")
+                self.write(f"{acc} += {change}")
+            self._sometimes_a_statement()
+        return acc
+
+    def _used_transposed(self):
+        """A loop whose results become left operands the other way round, as in attention's backward pass."""
+        rows, keys, depth = self.pick(16, 32, 64), self.pick(64, 64, 128), self.pick(16, 32, 64)
+        kind = self.pick("float16", "bfloat16")
+        acc = self.define(f"tw.full({(keys, depth)}, 0, tw.float32)", (keys, depth), "float32")
+        held = self.load((keys, depth), kind, (self.origin[0], None))
+        with self._loop() as m:
+            left, other = (self.load((rows, depth), kind, (m, None)) for _ in range(2))
+            scores = self.define(f"tw.dot({left}, {held}.T)", (rows, keys), "float32")
+            if self.chance(0.5):
+                self.write(f"{scores} = tw.where({m} + tw.arange({rows})[:, None] > tw.arange({keys}), {scores}, 1.0)")
+            self.write(f"{acc} = tw.dot({self.cast(self.clipped(scores), kind)}.T, {other}, {acc})")
+            if self.chance(0.3):
+                self.write(f"{acc} += tw.max({scores}, 0)[:, None]")
+            if self.chance(0.6):
+                change = self.define(f"{scores} - tw.dot({other}, {held}.T)", scores.shape, "float32")
+                self.write(f"{acc} = tw.dot({(change := self.cast(self.clipped(change), kind))}.T, {left}, {acc})")
+                if self.chance(0.5):
+                    total = self.tensor((m.most + rows, depth), "float32")
+                    self.write(f"{total}.atomic_add(({m}, 0), tw.dot({change}, {held}))")
+            self._sometimes_a_statement()
+        return acc
 
     def _unpadded(self, shape, dtype):
         """A product of loads that leave their last rows undefined, and a mask for what those give."""

@@ -291,6 +291,10 @@ class TileWriter(Program):
         if shape[axis := self.pick(0, 0, 1)] % 16 == 0 and self.chance(0.08):
             half = tuple(size // 2 if at == axis else size for at, size in enumerate(shape))
             return f"tw.concatenate([{self.load(half, dtype, along)}, {self.load(half, dtype)}], {axis})"
+        if self.chance(0.08):
+            starts = [self.pick(0, 0, 8, 3, size) for size in shape]
+            whole = self.load(tuple(start + size for start, size in zip(starts, shape, strict=True)), dtype, along)
+            return f"{whole}[{starts[0]}:, {starts[1]}:]"
         if self.chance(0.35):
             return self.small(shape, dtype)
         return (self._gather if self.chance(0.15) else self.load)(shape, dtype, along)

@@ -165,3 +165,121 @@ def test_a_ring_keeps_two_stages_beside_a_large_result(target):
         latent(q, cache, out := np.ones((64, 512), np.float32))
     assert_array_equal(out, q.astype(np.float32) @ cache.T @ cache)
     assert "stages = 2" in run.launches[-1].mlir("placed")
+
+
+@pytest.mark.parametrize("rows", [16, 128])
+def test_converted_weights_stay_in_registers_on_hopper(device, rows):
+    @tw.jit
+    def quantized(x, w, out):
+        acc = tw.zeros((rows, 128), tw.float32)
+        for k in range(0, x.shape[1], 64):
+            acc += x.load((0, k), (rows, 64)) @ w.load((0, k), (128, 64)).to(x.dtype).T
+        out.store((0, 0), acc)
+
+    x, w = numbers(rows - 3, 160), numbers(120, 160, dtype=np.int8) * 63
+    quantized[1](x, w, out := np.ones((rows - 3, 120), np.float32))
+    assert_array_equal(out, x.astype(np.float32) @ w.T)
+    assert ("computed transposed" in str(device.launches[-1].explain())) == (device.mma == "wgmma")
+
+
+def test_a_result_that_is_used_transposed_is_computed_so(device):
+    @tw.jit
+    def value_gradient(q, k, grad, out):
+        keys, acc = k.load((0, 0), (128, 32)), tw.zeros((128, 32), tw.float32)
+        for m in range(0, q.shape[0], 64):
+            weights = tw.relu(q.load((m, 0), (64, 32)) @ keys.T).to(q.dtype)
+            acc += weights.T @ grad.load((m, 0), (64, 32))
+        out.store((0, 0), acc)
+
+    q, k, grad = numbers(150, 32), numbers(128, 32), numbers(151, 32)[:150]
+    value_gradient[1](q, k, grad, out := np.ones((128, 32), np.float32))
+    assert_array_equal(out, np.maximum(q.astype(np.float32) @ k.T, 0).T @ grad)
+    assert "computed transposed" in str(device.launches[-1].explain())
+    assert "stmatrix" not in device.launches[-1].ptx
+
+
+def test_a_sum_over_a_results_rows_stays_within_warps(device):
+    @tw.jit
+    def index_scores(q, k, out):
+        heads = q.load((0, 0), (64, 32))
+        for n in range(0, k.shape[0], 256):
+            out.store(n, tw.sum(tw.relu(heads @ k.load((n, 0), (256, 32)).T), 0))
+
+    q, k = numbers(60, 32), numbers(300, 32)
+    index_scores[1](q, k, out := np.ones(300, np.float32))
+    assert_array_equal(out, np.maximum(q.astype(np.float32) @ k.T, 0).sum(0))
+    assert "computed transposed" in str(device.launches[-1].explain())
+
+
+@needs.tma
+@pytest.mark.parametrize(("keys", "values", "loads"), [(slice(128), slice(64), 2), (slice(64), slice(64, 128), 3)])
+def test_slices_of_a_load_are_operands_as_tma_leaves_them(device, keys, values, loads):
+    @tw.jit
+    def latent(q, cache, out):
+        query, acc = q.load((0, 0), (64, keys.stop)), tw.zeros((64, 64), tw.float32)
+        for n in range(0, cache.shape[0], 64):
+            page = cache.load((n, 0), (64, 128))
+            acc += (query @ page[:, keys].T).to(page.dtype) @ page[:, values]
+        out.store((0, 0), acc)
+
+    q, cache = numbers(64, keys.stop), numbers(150, 120)
+    latent[1](q, cache, out := np.ones((64, 64), np.float32))
+    padded = np.pad(cache, [(0, 0), (0, 8)])
+    assert_array_equal(out, q.astype(np.float32) @ padded[:, keys].T @ padded[:, values])
+    assert device.launches[-1].mlir("async").count("tw.tma_load") == loads
+    assert ("tw.reinterpret" in device.launches[-1].mlir("async")) == (loads == 2)
+
+
+@needs.tma
+def test_an_operand_that_is_also_summed_is_fetched_once(device):
+    @tw.jit
+    def with_bias_gradient(grad, x, dw, db):
+        acc, total = tw.zeros((128, 64), tw.float32), tw.zeros(128, tw.float32)
+        for k in range(0, x.shape[0], 64):
+            given = grad.load((k, 0), (64, 128))
+            acc, total = tw.dot(given.T, x.load((k, 0), (64, 64)), acc), total + tw.sum(given, 0)
+        dw.store((0, 0), acc)
+        db.store(0, total)
+
+    grad, x = numbers(150, 120), numbers(150, 64)
+    with_bias_gradient[1](grad, x, dw := np.ones((120, 64), np.float32), db := np.ones(120, np.float32))
+    assert_array_equal(dw, grad.T.astype(np.float32) @ x)
+    assert_array_equal(db, grad.sum(0))
+    assert device.launches[-1].mlir("async").count("tw.tma_load") == 2 + device.has_tmem
+
+
+@needs.tma
+@pytest.mark.parametrize(("divisor", "is_apart"), [(64, True), (32, True), (128, False)])
+def test_a_store_to_each_chunks_own_index_leaves_through_tma(device, divisor, is_apart):
+    @tw.jit
+    def states(x, out):
+        state = tw.zeros((64, 64), tw.float32)
+        for t in range(0, x.shape[0], 64):
+            state += x.load((t, 0), (64, 64)).T @ x.load((t, 0), (64, 64))
+            out[t // divisor].store((0, 0), state)
+
+    x, expected = numbers(256, 64), np.ones((7, 64, 64), np.float32)
+    states[1](x, out := expected.copy())
+    for t in range(0, 256, 64):
+        expected[t // divisor] = x[: t + 64].T.astype(np.float32) @ x[: t + 64]
+    assert_array_equal(out, expected)
+    assert ("tw.tma_store" in device.launches[-1].mlir("async")) == is_apart
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "blocks"), [(64, {}, 2), (128, {}, 1), (64, {"stages": 9}, 1), (64, {"occupancy": 1}, 1)]
+)
+def test_a_lone_warpgroup_that_would_leave_the_units_idle_shares_its_sm(rows, options, blocks):
+    @tw.jit(**options)
+    def attend(q, k, v, out):
+        for (m,) in tw.tiles(q.shape[:1], (rows,)):
+            query, acc = q.load((m, 0), (rows, 128)), tw.zeros((rows, 128), tw.float32)
+            for n in range(0, k.shape[0], 64):
+                scores = query @ k.load((n, 0), (64, 128)).T
+                weights = tw.exp(scores - tw.max(scores, 1, keepdims=True))
+                acc = tw.dot(weights.to(v.dtype), v.load((n, 0), (64, 128)), acc * tw.sum(weights, 1, keepdims=True))
+            out.store((m, 0), acc)
+
+    compiled = attend.compile(*[tw.spec(tw.bfloat16, 2)] * 4, target="sm_90a")
+    assert (227 << 10) // compiled.shared_bytes == blocks
+    assert f".minnctapersm {blocks}" in compiled.ptx and "no spills" in str(compiled.explain())

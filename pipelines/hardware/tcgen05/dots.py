@@ -10,13 +10,8 @@ from tilewright.dialect.locations import name_of, renamed
 from tilewright.dialect.types import bits_of, element_of, int_type, memory_of, shape_of, tmem_type, token_type
 from tilewright.pipelines.analysis.accumulators import Accumulation, accumulations
 from tilewright.pipelines.analysis.flow import serial_loops
-from tilewright.pipelines.hardware.operands import (
-    SharedOperands,
-    dense_axis,
-    is_loaded,
-    is_transposed_result,
-    widest_divisor,
-)
+from tilewright.pipelines.analysis.origins import crosses_accumulator, dense_axis, is_loaded
+from tilewright.pipelines.hardware.operands import SharedOperands, widest_divisor
 from tilewright.pipelines.hardware.tcgen05.scales import scales_in_tmem
 from tilewright.pipelines.ir.integer import equal, index, less, truth
 from tilewright.pipelines.ir.kernel import Kernel
@@ -52,7 +47,7 @@ def lower_to_mma(kernel: Kernel, dot: tw.Dot, operands: SharedOperands) -> None:
     kind = tmem_type((shape_of(dot.tile)[0], columns), element_of(dot.tile))
     left = tmem_type(shape_of(dot.a), element_of(dot.a))
     fits_beside = sum(memory_of(each).cells.columns for each in (kind, left)) <= kernel.target.tmem_columns
-    if is_loaded(dot.a) or is_transposed_result(dot.a) or isinstance(dot, tw.ScaledDot) or not fits_beside:
+    if is_loaded(dot.a) or crosses_accumulator(dot.a) or isinstance(dot, tw.ScaledDot) or not fits_beside:
         a_dense = dense_axis(kernel, dot.a, depth_axis=1)
         a = operands.buffer(dot.a, (rows, depth), a_dense, depth if a_dense else lanes, dot)
     else:

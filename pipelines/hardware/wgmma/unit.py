@@ -9,18 +9,10 @@ from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.layouts.registers import Layout
 from tilewright.dialect.types import bits_of, is_tile, layout_of, shape_of
+from tilewright.pipelines.analysis.origins import crosses_accumulator, dense_axis, is_loaded, needs_transposing
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.latency import bytes_of_run, mma_cycles, pieces
-from tilewright.pipelines.hardware.operands import (
-    SharedOperands,
-    dense_axis,
-    is_loaded,
-    is_transposed_result,
-    needs_transposing,
-    padding_problem,
-    swizzle_problem,
-    widest_divisor,
-)
+from tilewright.pipelines.hardware.operands import SharedOperands, padding_problem, swizzle_problem, widest_divisor
 from tilewright.pipelines.hardware.protocol import Latency, RegisterMma
 from tilewright.pipelines.hardware.staging import staging_layout
 from tilewright.pipelines.hardware.units import copy_method_for
@@ -45,6 +37,12 @@ class Wgmma(RegisterMma):
     def operand_layouts(self, op: tw.Product, warps: int) -> dict[int, Layout]:
         left = layouts.wgmma_operand(shape_of(op.a), warps, bits_of(op.a))
         return {tw.Wgmma.a.position: left} if is_tile(op.a) else {}
+
+    def is_better_swapped(self, kernel: Kernel, dot: tw.Dot) -> bool:
+        """Bytes that only need transposing are the exception, since threads would fetch their fragments one by one."""
+        is_fetched = is_loaded(dot.a) and not needs_transposing(kernel, dot.a, depth_axis=1)
+        is_turned = needs_transposing(kernel, dot.b, depth_axis=0) and bits_of(dot.b) > 8
+        return is_fetched and (is_turned or not is_loaded(dot.b)) and _is_made_beside(dot.b, dot)
 
     def lower_dot(self, kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
         shape, depth = shape_of(dot.tile), shape_of(dot.a)[1]
@@ -98,16 +96,20 @@ class Wgmma(RegisterMma):
         return Latency(instructions, busy, ready=busy)
 
 
+def _is_made_beside(operand: ir.Value, dot: tw.Dot) -> bool:
+    """An operand from outside the dot's loop would hold its registers for the whole loop."""
+    source = operand.owner
+    return bool((source if isinstance(source, ir.Block) else block_of(source)) == block_of(dot))
+
+
 def _stays_in_registers(kernel: Kernel, dot: tw.Dot, tensors: GlobalAccesses) -> bool:
     """Whether the left operand is better taken from registers than from shared memory."""
-    source = dot.a.owner
-    # An operand computed outside the dot's loop would hold its registers for the whole loop.
-    if (source if isinstance(source, ir.Block) else block_of(source)) != block_of(dot):
+    if not _is_made_beside(dot.a, dot):
         return False
     if not is_loaded(dot.a):
-        return not is_transposed_result(dot.a)
-    if not isinstance(source, tw.Gather):
-        return needs_transposing(kernel, dot.a)
+        return not crosses_accumulator(dot.a)
+    if not isinstance(source := dot.a.owner, tw.Gather):
+        return needs_transposing(kernel, dot.a, depth_axis=1)
     # Rows that cannot be gathered ahead pass through registers anyway, and there they need no fence.
     method = copy_method_for(kernel.target, source)
     return method is None or bool(method.load_obstacle(kernel, source, staging_layout(kernel, source), tensors))

@@ -1,4 +1,7 @@
+import math
+
 from tilewright.core.errors import Note
+from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import note_at, span_of
@@ -6,9 +9,15 @@ from tilewright.dialect.types import memory_of
 from tilewright.pipelines.analysis.budget import OverBudget, useful_stages
 from tilewright.pipelines.analysis.buffers import buffer_name, buffer_name_and_line, can_lose_a_stage, copies_of
 from tilewright.pipelines.analysis.coalescing import power_of_two_above
+from tilewright.pipelines.analysis.costs import OTHER_REGISTERS
+from tilewright.pipelines.analysis.steady_state import idleness
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.passes.memory.arena import Arena
 from tilewright.pipelines.passes.registry import kernel_pass
+
+_MOST_BLOCKS, _SLIGHT_IDLENESS = 3, 0.15
+# The plan counts only tiles, and those only in its loops.
+_SPARE_REGISTERS = 16
 
 
 @kernel_pass(on=Stage.ASYNC)
@@ -17,13 +26,14 @@ def place_shared(kernel: Kernel) -> None:
 
     If the arena is too large, rings lose stages, as far as their `least` allows. One that an inner loop fills keeps
     those of two iterations, and three at least, for as long as it can. Stages beyond those also go, if an SM then holds
-    as many blocks as `occupancy` asks for.
+    as many blocks as `occupancy` asks for. Without that option, a lone warpgroup that leaves the units idle asks for
+    as many as would keep them busy.
     """
     with kernel.unchanging():
         arena = Arena(kernel)
     wanted, useful = {ring: ring.stages for ring in arena.slot_bytes}, useful_stages(kernel)
     needed = {ring: min(max(count, 3), ring.stages) for ring, count in useful.items() if ring.least}
-    limit = _room(kernel, arena, wanted | needed)
+    limit = _room(kernel, arena, {ring: max(needed.get(ring, 1), ring.least or ring.stages) for ring in wanted})
     while (arrangement := arena.arrange()).size > limit:
         flexible = [ring for ring in arena.slot_bytes if can_lose_a_stage(ring)]
         if not flexible:
@@ -41,9 +51,27 @@ def place_shared(kernel: Kernel) -> None:
 
 
 def _room(kernel: Kernel, arena: Arena, fewest_stages: dict[tw.NewRing, int]) -> int:
-    share = kernel.target.shared_bytes_for(kernel.options.occupancy or 1)
-    is_enough = share < kernel.target.shared_bytes and arena.arrange(fewest_stages).size <= share
-    return share if is_enough else kernel.target.shared_bytes
+    asked = kernel.options.occupancy
+    for blocks in range(asked or _blocks_to_fill_sm(kernel), 1, -1):
+        if arena.arrange(fewest_stages).size <= (share := kernel.target.shared_bytes_for(blocks)):
+            if not asked:
+                kernel.decide("occupancy", blocks)
+                kernel.remark(kernel.function, f"{blocks} blocks share an SM, since one would leave its units idle")
+            return share
+    return kernel.target.shared_bytes
+
+
+def _blocks_to_fill_sm(kernel: Kernel) -> int:
+    """As far as each thread keeps the registers that its loops were planned with."""
+    held = kernel.decision("tile_registers", 0)
+    is_lone = kernel.warps * kernel.compute_roles == WARPGROUP_WARPS and kernel.cluster == 1
+    if not held or not is_lone or kernel.options.stages:
+        return 1
+    wanted = min(math.ceil(idleness(kernel) - _SLIGHT_IDLENESS), _MOST_BLOCKS)
+    needed, warps = held + OTHER_REGISTERS + _SPARE_REGISTERS, kernel.whole.warps
+    while wanted > 1 and kernel.target.registers_for(wanted * warps) < needed:
+        wanted -= 1
+    return wanted
 
 
 def _size(count: int) -> str:

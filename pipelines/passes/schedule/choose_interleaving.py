@@ -5,10 +5,10 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.types import shape_of
 from tilewright.pipelines.analysis.flow import is_tile_loop, serial_loops
+from tilewright.pipelines.analysis.origins import is_loaded
 from tilewright.pipelines.analysis.phases import needs_one_block
 from tilewright.pipelines.analysis.variation import varies_with
 from tilewright.pipelines.analysis.views import GlobalAccesses
-from tilewright.pipelines.hardware.operands import is_loaded
 from tilewright.pipelines.hardware.protocol import TmemMma
 from tilewright.pipelines.hardware.units import mma_for, mma_of
 from tilewright.pipelines.ir.kernel import Kernel

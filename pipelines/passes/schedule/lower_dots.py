@@ -9,7 +9,8 @@ from tilewright.dialect.layouts.shared import SharedLayout
 from tilewright.dialect.types import bits_of, element_of, int_type, shape_of, shared_type, tile_type
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.operands import SharedOperands
-from tilewright.pipelines.hardware.units import mma_for, tensor_core_obstacle
+from tilewright.pipelines.hardware.protocol import RegisterMma
+from tilewright.pipelines.hardware.units import mma_for, mma_of, tensor_core_obstacle
 from tilewright.pipelines.ir.integer import Int, value_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.pruning import remove_dead_code
@@ -36,6 +37,9 @@ def lower_dots(kernel: Kernel) -> None:
             reason = tensor_core_obstacle(kernel.target, dot, kernel.warps)
             kernel.remark(dot, f"this dot does not use the tensor cores: {reason}")
             _lower_to_arithmetic(dot)
+    # MMAs that accumulate in TMem get a warp of their own, and a ring has one consumer.
+    if isinstance(mma_of(kernel.target), RegisterMma):
+        operands.serve_other_readers()
     remove_dead_code(kernel)
     kernel.run_upstream("canonicalize")
 

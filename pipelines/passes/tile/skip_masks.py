@@ -8,6 +8,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.types import is_tile, shape_of
 from tilewright.pipelines.analysis.flow import reachable, serial_loops
+from tilewright.pipelines.analysis.ranges import range_of
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, any_of, less, widened
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.pruning import remove_dead_code
@@ -17,6 +18,8 @@ from tilewright.pipelines.passes.registry import kernel_pass
 # A smaller mask costs less than the test and the branch.
 _LEAST_ELEMENTS = 4096
 _DEEPEST = 12
+# Numbers that may lie further apart are no positions.
+_WIDEST_SPAN = 1 << 16
 _Predicate = arith.CmpIPredicate
 # For each ordering: whether it swaps its operands, and whether they may be equal.
 _ORDERINGS = {
@@ -32,7 +35,8 @@ _Moving = tw.Broadcast | tw.Reshape | tw.Permute
 def skip_masks(kernel: Kernel) -> None:
     """In a loop with dots, skips a `tw.where` in those iterations in which its mask hides nothing.
 
-    The mask must compare positions: sums of `tw.arange`, constants and scalars. Its corners then decide for all of it.
+    The mask must compare positions: sums of scalars and of tiles with a known range, such as `tw.arange(n) // 4`. The
+    ends of those ranges then decide for all of it.
     """
     loops = {loop for dot in kernel.walk(tw.Dot) for loop in serial_loops(dot)}
     masks = [op for op in kernel.walk(arith.SelectOp) if op.parent.opview in loops and _is_large(op.condition)]
@@ -115,16 +119,13 @@ def _span(tile: ir.Value, depth: int = 0) -> _Span | None:
     op = tile.owner
     if isinstance(op, ir.Block) or depth > _DEEPEST:
         return None
-    if (known := constant_of(tile)) is not None:
-        return _Span(int(known), 0)
     if isinstance(op, tw.Splat):
         return _Span(widened(Int(op.value), 64), 0)
-    if isinstance(op, tw.Iota):
-        return _Span(0, shape_of(tile)[0] - 1)
     if isinstance(op, _Moving):
         return _span(op.source, depth + 1)
     if not isinstance(op, arith.AddIOp | arith.SubIOp):
-        return None
+        low, high = range_of(tile, is_signed=True)
+        return _Span(low, high - low) if high - low < _WIDEST_SPAN else None
     left, right = (_span(each, depth + 1) for each in op.operands)
     if left is None or right is None:
         return None

@@ -156,6 +156,39 @@ def test_small_integers_and_bools_convert_to_every_float(device):
         assert_same(actual, source.astype(np.float32).astype(actual.dtype))
 
 
+@pytest.mark.parametrize(("source", "block"), [(np.int8, 512), (np.uint8, 256), (np.int16, 128), (np.int32, 256)])
+def test_integers_of_every_known_range_convert_exactly(device, source, block):
+    """How a conversion is lowered depends on the range that can be proved, and on how many bytes a thread holds."""
+    limits = np.iinfo(source)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 1024, source, endpoint=True)
+    x[:256] = np.arange(256) + limits.min
+    x[256:512] = limits.max - np.arange(256)
+    ranges = [
+        lambda x: x,
+        lambda x: x & 15,
+        lambda x: (x & 15) - 8,
+        lambda x: (x & 127) + 1,
+        lambda x: x >> 7,
+        lambda x: (x >> 1) + (x >> 2) * 3,
+        lambda x: (x & 63) - 100,
+    ]
+
+    @tw.jit
+    def converted(x, outs):
+        for (i,) in tw.tiles(x.shape, (block,)):
+            for row, function in enumerate(ranges):
+                for out in outs:
+                    out[row].store(i, function(x.load(i, block)))
+
+    outs = tuple(np.empty((len(ranges), 1024), dtype) for dtype in (np.float16, ml_dtypes.bfloat16, np.float32))
+    converted(x, outs)
+    for out in outs:
+        # f64 holds them all, and NumPy rounds it to f16 and f32 once.
+        exact = np.array([function(x) for function in ranges], np.float64)
+        is_brain = out.dtype == ml_dtypes.bfloat16
+        assert_same(out, np.vectorize(rounded_once)(exact, out.dtype) if is_brain else exact.astype(out.dtype))
+
+
 def test_gelu_has_f32_accuracy(device):
     x = np.concatenate([np.linspace(-20, 20, 2001), np.geomspace(1e-30, 1e30, 61), -np.geomspace(1e-30, 1e30, 61)])
     x = np.append(x, [np.inf, -np.inf, np.nan]).astype(np.float32)

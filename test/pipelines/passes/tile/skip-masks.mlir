@@ -19,7 +19,9 @@ func.func @only_a_step_that_reaches_the_end_is_masked(%out: !tw.global<tensor<?x
     %steps = "tw.iota"() : () -> tensor<64xi32>
     %first = "tw.splat"(%n) : (i32) -> tensor<64xi32>
     %end = "tw.splat"(%keys) : (i32) -> tensor<64xi32>
-    %positions = arith.addi %steps, %first : tensor<64xi32>
+    %two = arith.constant dense<2> : tensor<64xi32>
+    %grouped = arith.shrsi %steps, %two : tensor<64xi32>
+    %positions = arith.addi %grouped, %first : tensor<64xi32>
     %is_real = arith.cmpi slt, %positions, %end : tensor<64xi32>
     %row = "tw.reshape"(%is_real) : (tensor<64xi1>) -> tensor<1x64xi1>
     %mask = "tw.broadcast"(%row) : (tensor<1x64xi1>) -> tensor<64x64xi1>
