@@ -38,9 +38,13 @@ def most_registers(kernel: Kernel) -> int:
 
 def register_shares(kernel: Kernel) -> tuple[int, int] | None:
     """The registers of a compute thread and of a helper, if the helpers fill a warpgroup that can give some away."""
+    return _shares(kernel, crowding(kernel) >= _CROWDING_REGISTERS)
+
+
+def crowding(kernel: Kernel) -> int:
+    """The most registers that a thread's tiles take in a planned loop, or that one accumulator takes."""
     accumulators = (op.acc for op in kernel.walk(tw.Product) if accumulates_in_registers(op))
-    held = max([kernel.decision("tile_registers", 1), *(layout_of(tile).register_count for tile in accumulators)])
-    return _shares(kernel, held >= _CROWDING_REGISTERS)
+    return max([kernel.decision("tile_registers", 1), *(layout_of(tile).register_count for tile in accumulators)])
 
 
 def _shares(kernel: Kernel, is_crowded: bool) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ from tilewright.pipelines.analysis.coalescing import power_of_two_above
 from tilewright.pipelines.analysis.costs import OTHER_REGISTERS
 from tilewright.pipelines.analysis.steady_state import idleness
 from tilewright.pipelines.ir.kernel import Kernel
+from tilewright.pipelines.lowering.roles import crowding
 from tilewright.pipelines.passes.memory.arena import Arena
 from tilewright.pipelines.passes.registry import kernel_pass
 
@@ -52,7 +53,7 @@ def place_shared(kernel: Kernel) -> None:
 
 def _room(kernel: Kernel, arena: Arena, fewest_stages: dict[tw.NewRing, int]) -> int:
     asked = kernel.options.occupancy
-    for blocks in range(asked or _blocks_to_fill_sm(kernel), 1, -1):
+    for blocks in [asked] if asked else range(_blocks_to_fill_sm(kernel), 1, -1):
         if arena.arrange(fewest_stages).size <= (share := kernel.target.shared_bytes_for(blocks)):
             if not asked:
                 kernel.decide("occupancy", blocks)
@@ -63,12 +64,12 @@ def _room(kernel: Kernel, arena: Arena, fewest_stages: dict[tw.NewRing, int]) ->
 
 def _blocks_to_fill_sm(kernel: Kernel) -> int:
     """As far as each thread keeps the registers that its loops were planned with."""
-    held = kernel.decision("tile_registers", 0)
+    is_planned = kernel.decision("tile_registers", 0) > 0
     is_lone = kernel.warps * kernel.compute_roles == WARPGROUP_WARPS and kernel.cluster == 1
-    if not held or not is_lone or kernel.options.stages:
+    if not is_planned or not is_lone or kernel.options.stages:
         return 1
     wanted = min(math.ceil(idleness(kernel) - _SLIGHT_IDLENESS), _MOST_BLOCKS)
-    needed, warps = held + OTHER_REGISTERS + _SPARE_REGISTERS, kernel.whole.warps
+    needed, warps = crowding(kernel) + OTHER_REGISTERS + _SPARE_REGISTERS, kernel.whole.warps
     while wanted > 1 and kernel.target.registers_for(wanted * warps) < needed:
         wanted -= 1
     return wanted
