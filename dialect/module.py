@@ -40,7 +40,7 @@ ATTRIBUTES = {
         "tw.cluster": "the number of blocks in a cluster",
         "tw.tiles": "2 if a block works on two tiles at once",
         "tw.frugality": "how far the schedule has stepped down to fit in on-chip memory",
-        "tw.occupancy": "how many blocks an SM is to hold, where the compiler has chosen more than one",
+        "tw.occupancy": "how many blocks of an SM the rings leave room for, if the compiler has chosen that",
         "tw.tile_registers": "the most registers that a thread's tiles take in a planned loop",
         "tw.remarks": "what the passes decided, as pairs of a text and a location",
     },

@@ -120,7 +120,8 @@ def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUMo
     if moves_registers or launch.shared_bytes > target.sm_shared_bytes // 2:
         # Without this, ptxas does not know a thread's registers at entry, and drops setmaxnreg.
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
-    elif blocks := kernel.decision("occupancy", kernel.options.occupancy or 0):
+    elif blocks := kernel.options.occupancy or min(kernel.decision("occupancy", 0), 1):
+        # Only the author's number is worth a spill.
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), blocks)
     if launch.tmem_columns:
         # This turns off LLVM's SLP vectorizer, which takes many seconds over the long rows that such threads hold.

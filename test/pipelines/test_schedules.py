@@ -282,4 +282,4 @@ def test_a_lone_warpgroup_that_would_leave_the_units_idle_shares_its_sm(rows, op
 
     compiled = attend.compile(*[tw.spec(tw.bfloat16, 2)] * 4, target="sm_90a")
     assert (227 << 10) // compiled.shared_bytes == blocks
-    assert f".minnctapersm {blocks}" in compiled.ptx and "no spills" in str(compiled.explain())
+    assert compiled.registers <= 168 and "no spills" in str(compiled.explain())

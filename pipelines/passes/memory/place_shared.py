@@ -57,7 +57,7 @@ def _room(kernel: Kernel, arena: Arena, fewest_stages: dict[tw.NewRing, int]) ->
         if arena.arrange(fewest_stages).size <= (share := kernel.target.shared_bytes_for(blocks)):
             if not asked:
                 kernel.decide("occupancy", blocks)
-                kernel.remark(kernel.function, f"{blocks} blocks share an SM, since one would leave its units idle")
+                kernel.remark(kernel.function, f"rings leave room for {blocks} blocks, since one leaves the units idle")
             return share
     return kernel.target.shared_bytes
 
