@@ -26,6 +26,8 @@ class NewRing(Op, name="new_ring", stage=Stage.ASYNC):
     loads have released it. If shared memory is short, placement lowers `stages` as far as `least`. It sets `offset`,
     where the ring's mbarriers lie.
 
+    Several roles may each wait for and release every slot, which is then free once all have. They may only read it.
+
     With `overlap`, the ring has one TMem buffer, whose two copies share that many columns. See `tw.release_overlap`.
     """
 

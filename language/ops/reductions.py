@@ -117,7 +117,7 @@ def _position_of_extreme(extreme: Combine, x: Tile, axis: int | None, keepdims: 
     positions = shapes.with_shape(shapes.arange(math.prod(along)), along)
     is_extreme = tile == reduce(tile, axis, extreme, keepdims=True)
     is_extreme = is_extreme | maths.isnan(tile) if tile.dtype.is_float else is_extreme
-    return min(arithmetic.where(is_extreme, positions, math.prod(along)), axis, keepdims)
+    return min(arithmetic.where(is_extreme, positions, math.prod(along) - 1), axis, keepdims)
 
 
 def _axes(axis: Axes, rank: int) -> list[int]:

@@ -104,6 +104,13 @@ class RingEnds:
             raise error_at(self.ring, f"a ring must have one {end} role, and this one has {len(roles)}")
         return min(roles, key=lambda role: role.first_warp)
 
+    def consumers(self, kernel: Kernel) -> dict[Role, list[ir.OpView]]:
+        """Each role that takes every slot, with its steps. Roles that skip one another's slots count as one."""
+        steps: dict[Role, list[ir.OpView]] = defaultdict(list)
+        for op in self.consuming:
+            steps[kernel.role_around(op)].append(op)
+        return steps if steps and not self.skipping else {self.role(kernel, producer=False): self.consuming}
+
     @functools.cached_property
     def holds_tmem(self) -> bool:
         return any(space_of(declaration.buffer) == "tmem" for declaration in self.buffers)

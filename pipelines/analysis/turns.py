@@ -15,9 +15,9 @@ from tilewright.pipelines.ir.rewrite import ancestors, constant_of
 _DEEPEST = 40
 
 
-def check_turns_agree(ends: RingEnds) -> None:
-    """Each end's count is a sum of products of trip counts. One must not exceed the other in every term."""
-    acquires, waits = ([op for op in ops if isinstance(op, tw.Take)] for ops in (ends.producing, ends.consuming))
+def check_turns_agree(ends: RingEnds, consuming: list[ir.OpView]) -> None:
+    """For one consumer. Each end's count is a sum of products of trip counts, and neither may lead in every term."""
+    acquires, waits = ([op for op in ops if isinstance(op, tw.Take)] for ops in (ends.producing, consuming))
     around = [op for take in (*acquires, *waits) for op in ancestors(take)]
     if ends.skipping or not all(isinstance(op, scf.ForOp | scf.ExecuteRegionOp) for op in around):
         return

@@ -36,11 +36,11 @@ def report_on(kernel: Kernel) -> Report:
 
 
 def _ring_use(kernel: Kernel, ends: RingEnds) -> RingUse:
-    producer, consumer = ends.role(kernel, producer=True), ends.role(kernel, producer=False)
+    producer, consumers = ends.role(kernel, producer=True), ", ".join(role.name for role in ends.consumers(kernel))
     names = tuple(map(buffer_name, ends.buffers))
     places = list(map(place_of, ends.buffers))
     sizes = _covered(places, "shared"), _covered(places, "tmem")
-    return RingUse(producer.name, consumer.name, ends.ring.stages, names, *sizes, ends.ring.overlap)
+    return RingUse(producer.name, consumers, ends.ring.stages, names, *sizes, ends.ring.overlap)
 
 
 def _covered(places: list[Place], space: str) -> int:

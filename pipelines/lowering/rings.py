@@ -15,6 +15,7 @@ from tilewright.pipelines.analysis.footprint import MBARRIER_BYTES
 from tilewright.pipelines.analysis.legality import is_solo
 from tilewright.pipelines.hardware.units import copy_method_of, tmem_mma_of
 from tilewright.pipelines.ir.integer import Condition, Index, Int, all_of, choose, equal, less, value_of
+from tilewright.pipelines.ir.kernel import Role
 from tilewright.pipelines.ir.rewrite import emit, only_if, users
 from tilewright.pipelines.lowering.barriers import sync_role, sync_warp, wait_for_phase
 from tilewright.pipelines.lowering.context import Lowering, Variable, lowers
@@ -70,7 +71,9 @@ class RingState:
         self.peers = sorted({0, *itertools.chain(*senders)}) if any(senders) else [0, 1]
         self.in_step = bool(self.paired and any(senders) and min(map(len, senders)) < len(self.peers) - 1)
         self.producer_role = self.ends.role(lowering.kernel, producer=True)
-        self.consumer_role = self.ends.role(lowering.kernel, producer=False)
+        # A ring with several consumers is of none of the special kinds below.
+        self._consumers = self.ends.consumers(lowering.kernel)
+        self.consumer_role = next(iter(self._consumers))
         # Whether each thread's own copies arrive for it.
         self.follows_threads = any(isinstance(copy, tw.AsyncLoad) for copy in copies)
         # If those threads also use the slots, a barrier frees one. On Ampere, an arrival is a fence and an atomic.
@@ -111,8 +114,10 @@ class RingState:
 
         A warp that reports its own copies arrives again when they have landed.
         """
-        role = self.producer_role if producing else self.consumer_role
-        ops = self.ends.producing if producing else self.ends.consuming
+        roles = {self.producer_role: self.ends.producing} if producing else self._consumers
+        return sum(self._arrivals_from(role, ops, producing) for role, ops in roles.items())
+
+    def _arrivals_from(self, role: Role, ops: list[ir.OpView], producing: bool) -> int:
         by_mma = {op.after_mma for op in ops if isinstance(op, tw.Give)}
         if len(by_mma) > 1:
             raise error_at(

@@ -117,12 +117,12 @@ def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUMo
     attributes["arg_attrs"] = ir.ArrayAttr.get(
         [ir.Attribute.parse(_TENSOR_MAP if p.kind == "map" else "{}") for p in launch.parameters]
     )
-    if moves_registers or launch.shared_bytes > target.sm_shared_bytes // 2:
-        # Without this, ptxas does not know a thread's registers at entry, and drops setmaxnreg.
+    if moves_registers or launch.shared_bytes > target.sm_shared_bytes // 2 or kernel.decision("occupancy", 0):
+        # Without this, ptxas does not know a thread's registers at entry, and drops setmaxnreg. An occupancy that the
+        # compiler has chosen is not worth a spill.
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
-    elif blocks := kernel.options.occupancy or min(kernel.decision("occupancy", 0), 1):
-        # Only the author's number is worth a spill.
-        attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), blocks)
+    elif kernel.options.occupancy:
+        attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), kernel.options.occupancy)
     if launch.tmem_columns:
         # This turns off LLVM's SLP vectorizer, which takes many seconds over the long rows that such threads hold.
         attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noimplicitfloat")])

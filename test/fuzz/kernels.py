@@ -215,7 +215,7 @@ class _KernelWriter(TileWriter):
                 self.write(f"{acc} = tw.dot({self.load((rows, 128), kind)}, {values}.T)[:, :1] + {acc}")
                 values = self.define(f"{values}[:, :64]", (keys, width), kind, True)
             self.write(f"{acc} = tw.dot({weights}, {values}, {acc})")
-            if self.chance(0.2):
+            if self.chance(0.4):
                 self.write(f"{top} += tw.sum({left}, 1, keepdims=True) + tw.sum({values})")
             if self.chance(0.3):
                 self.write(f"{acc} += tw.dot({left}, {self.cast(self.clipped(state), kind)})")

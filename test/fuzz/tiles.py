@@ -297,7 +297,12 @@ class TileWriter(Program):
             return f"{whole}[{starts[0]}:, {starts[1]}:]"
         if self.chance(0.35):
             return self.small(shape, dtype)
-        return (self._gather if self.chance(0.15) else self.load)(shape, dtype, along)
+        operand = (self._gather if self.chance(0.15) else self.load)(shape, dtype, along)
+        if self.chance(0.1):
+            # Arithmetic reads it too.
+            total = f"tw.sum({operand}.to(tw.int32), {self.pick(0, 1)})"
+            self.write(f"{self.tensor((300,), 'int32')}.atomic_add((0,), {total})")
+        return operand
 
     def number(self):
         """A run-time number from 0 to 2, which may depend on a tile."""

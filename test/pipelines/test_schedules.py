@@ -245,7 +245,8 @@ def test_an_operand_that_is_also_summed_is_fetched_once(device):
     with_bias_gradient[1](grad, x, dw := np.ones((120, 64), np.float32), db := np.ones(120, np.float32))
     assert_array_equal(dw, grad.T.astype(np.float32) @ x)
     assert_array_equal(db, grad.sum(0))
-    assert device.launches[-1].mlir("async").count("tw.tma_load") == 2 + device.has_tmem
+    assert device.launches[-1].mlir("async").count("tw.tma_load") == 2
+    assert ("compute, mma" in str(device.launches[-1].explain())) == device.has_tmem
 
 
 @needs.tma

@@ -19,7 +19,7 @@ from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access
 from tilewright.pipelines.hardware.units import copy_method_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.pruning import prune
-from tilewright.pipelines.ir.rewrite import after, at_start, before, clone_all, origin, terminator
+from tilewright.pipelines.ir.rewrite import after, at_start, before, clone_all, origin, terminator, users
 from tilewright.pipelines.passes.registry import kernel_pass
 from tilewright.pipelines.passes.tile.simplify import simplify
 
@@ -135,7 +135,8 @@ def _owner(op: ir.OpView, rings: dict[ir.Value, RingEnds]) -> str:
     if is_mma_work(op):
         return "mma"
     if isinstance(op, tw.Wait | tw.Release):
-        return "mma" if is_handed_over_by_mmas(rings[op.ring].ring, tw.Release) else "compute"
+        is_for_threads = any(isinstance(user, tw.Release) and not user.after_mma for user in users(op.slot))
+        return "mma" if is_handed_over_by_mmas(rings[op.ring].ring, tw.Release) and not is_for_threads else "compute"
     if isinstance(op, tw.Acquire | tw.Commit):
         return _producer_of(rings[op.ring], rings)
     if _fills_a_slot(op):

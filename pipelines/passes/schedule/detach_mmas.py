@@ -15,7 +15,7 @@ from tilewright.pipelines.analysis.run_ahead import runs_without_tiles
 from tilewright.pipelines.analysis.tmem_room import has_room
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import after, ancestors, before, block_of, precedes, users
+from tilewright.pipelines.ir.rewrite import after, ancestors, before, block_of, load_whole, precedes, replace, users
 from tilewright.pipelines.passes.registry import kernel_pass
 
 
@@ -25,8 +25,9 @@ def detach_mmas(kernel: Kernel) -> None:
 
     A result passes to the compute warps, and a computed operand comes from them, each through a ring of two. An
     accumulator that both work on goes back and forth through a ring of one. The hardware hands each slot on when the
-    MMAs that use it have finished. Scales in tensor memory have a ring of two, so that a copy need not wait for the
-    MMA just before it. If tensor memory is short, results that are never needed together take turns in it.
+    MMAs that use it have finished. Scales in tensor memory have a ring of two, so that a copy need not wait for the MMA
+    just before it. A ring whose operands the compute warps also read feeds both roles. If tensor memory is short,
+    results that are never needed together take turns in it.
     """
     mmas, tensors = kernel.walk(tw.Mma), GlobalAccesses(kernel)
     if not mmas:
@@ -41,9 +42,12 @@ def detach_mmas(kernel: Kernel) -> None:
         kernel.remark(mmas[0], f"the compute warps issue and await the MMAs themselves, because {reason}")
         return
     _erase_waits(kernel)
-    for slot in filter(None, map(slot_of, buffers)):
-        for release in (user for user in users(slot) if isinstance(user, tw.Release)):
-            release.after_mma = True
+    slots = list(dict.fromkeys(filter(None, map(slot_of, buffers))))
+    for release in (user for slot in slots for user in users(slot) if isinstance(user, tw.Release)):
+        release.after_mma = True
+    also_read = {slot.owner.ring for slot in slots if _reads_by_threads(slot)}
+    for wait in (op for op in kernel.walk(tw.Wait) if op.ring in also_read):
+        _take_again_for_threads(wait)
     for together in [[each] for each in passages if each not in sharing] + [sharing] * bool(sharing):
         _put_in_ring(kernel, together)
 
@@ -147,6 +151,21 @@ def _erase_waits(kernel: Kernel) -> None:
             for step in sorted(steps, key=lambda op: isinstance(op, tw.Take)):
                 step.erase()
             ring.erase()
+
+
+def _reads_by_threads(slot: ir.Value) -> list[tw.Load]:
+    stages = (user.view for user in users(slot) if isinstance(user, tw.StageOf))
+    return [user for stage in stages for user in users(stage) if isinstance(user, tw.Load)]
+
+
+def _take_again_for_threads(wait: tw.Wait) -> None:
+    """The compute warps take every slot of the ring, and give it back as soon as they have read what they need."""
+    with before(wait):
+        slot = tw.Wait(wait.ring, token_type("slot")).slot
+        for read in _reads_by_threads(wait.slot):
+            stage = tw.StageOf(read.memory.owner.source, slot, read.memory.type).view
+            replace(read, load_whole(stage, read.tile.type))
+        tw.Release(wait.ring, slot)
 
 
 def _put_in_ring(kernel: Kernel, passages: list[_Passage]) -> None:

@@ -37,8 +37,9 @@ def lower_dots(kernel: Kernel) -> None:
             reason = tensor_core_obstacle(kernel.target, dot, kernel.warps)
             kernel.remark(dot, f"this dot does not use the tensor cores: {reason}")
             _lower_to_arithmetic(dot)
-    # MMAs that accumulate in TMem get a warp of their own, and a ring has one consumer.
-    if isinstance(mma_of(kernel.target), RegisterMma):
+    # MMAs in TMem get a warp of their own, and a ring that feeds two roles serves one tile of one block.
+    has_one_tile = not kernel.interleaves and (kernel.options.cluster or 1) == 1
+    if isinstance(mma_of(kernel.target), RegisterMma) or has_one_tile:
         operands.serve_other_readers()
     remove_dead_code(kernel)
     kernel.run_upstream("canonicalize")

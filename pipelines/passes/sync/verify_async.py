@@ -1,8 +1,9 @@
 from mlir import ir
 
+from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.locations import error_at
-from tilewright.pipelines.analysis.buffers import rings_of
+from tilewright.pipelines.analysis.buffers import RingEnds, buffer_effects, declarations, rings_of, slot_of
 from tilewright.pipelines.analysis.footprint import shared_bytes
 from tilewright.pipelines.analysis.hazards.finder import find_hazards
 from tilewright.pipelines.analysis.hazards.in_flight import Hazard, InFlight
@@ -37,13 +38,27 @@ def _verify(kernel: Kernel) -> None:
     rings = rings_of(kernel)
     for ends in rings.values():
         if ends.producing or ends.consuming:
-            # Each raises unless one role is at that end.
+            # This raises unless one role produces.
             ends.role(kernel, producer=True)
-            ends.role(kernel, producer=False)
-            check_turns_agree(ends)
+            for steps in (consumers := ends.consumers(kernel)).values():
+                check_turns_agree(ends, steps)
+            if len(consumers) > 1:
+                _check_shared_slots(kernel, ends)
     check_overlapped_rings(kernel, rings)
     check_overlaps(kernel)
     find_hazards(kernel, _refuse, hoists=False)
+
+
+def _check_shared_slots(kernel: Kernel, ends: RingEnds) -> None:
+    """Nothing orders one consumer with another."""
+    if ends.ring.paired or ends.holds_tmem or kernel.target.compute_warps_copy:
+        message = "a ring that feeds several roles cannot be paired, hold tensor memory, or be on a target without TMA"
+        raise error_at(ends.ring, message)
+    for op in kernel.walk():
+        for buffer in (buffer for buffer, effect in buffer_effects(op) if effect.writes):
+            is_being_filled = (slot := slot_of(buffer)) is not None and isinstance(slot.owner, tw.Acquire)
+            if not is_being_filled and any(each in ends.buffers for each in declarations(buffer)):
+                raise error_at(op, "several roles take this slot at once, so they may only read it")
 
 
 def _refuse(op: ir.OpView, hazards: list[Hazard], state: InFlight) -> list[ir.OpView]:

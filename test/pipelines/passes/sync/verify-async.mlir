@@ -345,3 +345,57 @@ func.func @producer_that_overfills_its_ring() {
   } {tw.role = "load", tw.warps = array<i64: 4, 1>}
   return
 }
+
+// -----
+func.func @second_consumer_that_takes_a_turn_too_many() {
+  %ring = "tw.new_ring"() {stages = 2, offset = 0} : () -> !tw.ring
+  scf.execute_region no_inline {
+    %slot = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+    "tw.release"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    scf.yield
+  } {tw.role = "compute", tw.warps = array<i64: 0, 4>}
+  scf.execute_region no_inline {
+    %slot = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+    "tw.release"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    // expected-error @below {{this waits for more slots than are ever filled}}
+    %another = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+    "tw.release"(%ring, %another) : (!tw.ring, !tw.slot) -> ()
+    scf.yield
+  } {tw.role = "mma", tw.warps = array<i64: 4, 1>}
+  scf.execute_region no_inline {
+    // expected-note @below {{they are filled here}}
+    %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+    "tw.commit"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    scf.yield
+  } {tw.role = "load", tw.warps = array<i64: 5, 1>}
+  return
+}
+
+// -----
+!row = tensor<128xf32, "lanes 32:0*1, warps 4:0*32">
+!buffer = !tw.shared<tensor<128xf32>, {}>
+func.func @one_of_two_consumers_writes_the_slot() {
+  %c0 = arith.constant 0 : i32
+  %ring = "tw.new_ring"() {stages = 1, offset = 512} : () -> !tw.ring
+  %buffer = "tw.alloc"(%ring) {offset = 0, stride = 512} : (!tw.ring) -> !buffer
+  scf.execute_region no_inline {
+    %slot = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+    %stage = "tw.stage"(%buffer, %slot) : (!buffer, !tw.slot) -> !buffer
+    %ones = arith.constant dense<1.0> : !row
+    // expected-error @below {{several roles take this slot at once, so they may only read it}}
+    "tw.store"(%stage, %ones, %c0) : (!buffer, !row, i32) -> ()
+    "tw.release"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    scf.yield
+  } {tw.role = "compute", tw.warps = array<i64: 0, 4>}
+  scf.execute_region no_inline {
+    %slot = "tw.wait"(%ring) : (!tw.ring) -> !tw.slot
+    "tw.release"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    scf.yield
+  } {tw.role = "mma", tw.warps = array<i64: 4, 1>}
+  scf.execute_region no_inline {
+    %slot = "tw.acquire"(%ring) : (!tw.ring) -> !tw.slot
+    "tw.commit"(%ring, %slot) : (!tw.ring, !tw.slot) -> ()
+    scf.yield
+  } {tw.role = "load", tw.warps = array<i64: 5, 1>}
+  return
+}
