@@ -92,8 +92,12 @@ def compile_text(text: str, target: Target | str | None = None, source_name: str
 
 
 def _with_advice(warning: str) -> str:
-    advice = "; use smaller tiles, or the option overlap=False" if "serialized" in warning else ""
-    return f"ptxas: {warning}{advice}"
+    if "serialized" not in warning:
+        return f"ptxas: {warning}"
+    if "function call" in warning:
+        calls = "an assertion, a print and the check of a tensor's reshape each make such a call"
+        return f"ptxas: {warning}; {calls}, so take them out, and reshape on the host"
+    return f"ptxas: {warning}; use smaller tiles, or the option overlap=False"
 
 
 def _read(text: str, source_name: str, target: Target | str | None) -> tuple[ir.Module, tuple[str, ...]]:

@@ -81,3 +81,77 @@ def paged_prefill(
             values = tw.concatenate([v[page].load((0, 0), (PAGE, D)) for page in pages])
             acc = tw.dot(weights.to(v.dtype), values, acc * decay[:, None])
         out[h].store((m, 0), acc / total[:, None])
+
+
+@tw.jit
+def int8_weights(x, w, scales, out, BK: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 128):
+    """A linear layer whose weights are bytes, with a scale for each output."""
+    for m, n in tw.tiles(out.shape, (BM, BN)):
+        acc = tw.zeros((BM, BN), tw.float32)
+        for k in range(0, x.shape[1], BK):
+            acc += x.load((m, k), (BM, BK)) @ w.load((n, k), (BN, BK)).to(x.dtype).T
+        out.store((m, n), acc * scales.load(n, BN))
+
+
+@tw.jit
+def normed_linear(x, w, out, BK: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 128):
+    """An RMS norm and a linear layer, in one pass over the rows."""
+    for m, n in tw.tiles(out.shape, (BM, BN)):
+        acc, squares = tw.zeros((BM, BN), tw.float32), tw.zeros(BM, tw.float32)
+        for k in range(0, x.shape[1], BK):
+            rows = x.load((m, k), (BM, BK))
+            acc += rows @ w.load((n, k), (BN, BK)).T
+            squares += tw.sum(rows.to(tw.float32) * rows, 1)
+        out.store((m, n), acc * tw.rsqrt(squares / x.shape[1] + 1e-6)[:, None])
+
+
+@tw.jit
+def key_gradient(q, k, v, grad, lse, delta, dk, D: tw.constexpr, BM: tw.constexpr = 64, BN: tw.constexpr = 128):
+    """The half of attention's backward pass that walks the queries, with the scores as a textbook has them."""
+    for h, n in tw.tiles(k.shape[:2], (1, BN)):
+        keys, values = k[h].load((n, 0), (BN, D)), v[h].load((n, 0), (BN, D))
+        acc = tw.zeros((BN, D), tw.float32)
+        for m in range(0, q.shape[1], BM):
+            queries, given = q[h].load((m, 0), (BM, D)), grad[h].load((m, 0), (BM, D))
+            weights = tw.exp2(queries @ keys.T - lse[h].load(m, BM)[:, None])
+            acc += (weights * (given @ values.T - delta[h].load(m, BM)[:, None])).to(q.dtype).T @ queries
+        dk[h].store((n, 0), acc)
+
+
+@tw.jit
+def sparse_attention(q, k, v, chosen, out, D: tw.constexpr, B: tw.constexpr = 64):
+    """Each small block of queries attends to the blocks of keys that a table names."""
+    for h, m in tw.tiles(q.shape[:2], (1, B)):
+        queries, acc = q[h].load((m, 0), (B, D)), tw.zeros((B, D), tw.float32)
+        top, total = tw.full(B, float("-inf"), tw.float32), tw.zeros(B, tw.float32)
+        for j in range(chosen.shape[1]):
+            n = chosen[m // B, j] * B
+            scores = queries @ k[h].load((n, 0), (B, D)).T
+            new = tw.maximum(top, tw.max(scores, 1))
+            weights, decay = tw.exp2(scores - new[:, None]), tw.exp2(top - new)
+            top, total = new, total * decay + tw.sum(weights, 1)
+            acc = tw.dot(weights.to(v.dtype), v[h].load((n, 0), (B, D)), acc * decay[:, None])
+        out[h].store((m, 0), acc / total[:, None])
+
+
+@tw.jit
+def gated_linear(q, k, v, gates, out, D: tw.constexpr, C: tw.constexpr = 64):
+    """Linear attention with a decay for each channel, a chunk at a time."""
+    for (h,) in tw.tiles(q.shape[:1], (1,)):
+        state, i = tw.zeros((D, D), tw.float32), tw.arange(C)
+        for t in range(0, q.shape[1], C):
+            decays = tw.cumsum(gates[h].load((t, 0), (C, D)), 0)
+            keys, values, last = k[h].load((t, 0), (C, D)), v[h].load((t, 0), (C, D)), decays[C - 1]
+            queries = (q[h].load((t, 0), (C, D)) * tw.exp(decays)).to(q.dtype)
+            scores = tw.where(i[:, None] >= i, queries @ (keys * tw.exp(-decays)).to(k.dtype).T, 0.0)
+            out[h].store((t, 0), tw.dot(scores.to(v.dtype), values, queries @ state.to(q.dtype)))
+            state = tw.dot((keys * tw.exp(last - decays)).to(k.dtype).T, values, state * tw.exp(last)[:, None])
+
+
+@tw.jit
+def index_scores(q, k, weights, out, D: tw.constexpr, H: tw.constexpr = 64, BN: tw.constexpr = 128):
+    """Each token's score for each key: a weighted sum over its heads."""
+    for (t,) in tw.tiles(q.shape[:1], (1,)):
+        heads, factors = q[t].load((0, 0), (H, D)), weights[t].load(0, H)[:, None]
+        for n in range(0, k.shape[0], BN):
+            out[t].store(n, tw.sum(tw.relu(heads @ k.load((n, 0), (BN, D)).T) * factors, 0))

@@ -92,3 +92,64 @@ def paged_prefill(heads: int, length: int, dim: int) -> Problem:
         return _by_head(head, q, k[table], v[table])
 
     return Problem((q, k, v, table), torch.empty_like(q), dim, (_tiles(length), heads), (length, pages), reference)
+
+
+def int8_weights(m: int, n: int, k: int) -> Problem:
+    x, w, scales = _normal(m, k), torch.randint(-128, 128, (n, k), dtype=torch.int8), torch.rand(n) / 64 + 0.01
+
+    def reference() -> Any:
+        return x.float() @ w.float().T * scales
+
+    return Problem((x, w, scales), x.new_empty(m, n), 64, (_tiles(m) * _tiles(n),), (m, n, k), reference)
+
+
+def normed_linear(m: int, n: int, k: int) -> Problem:
+    x, w = _normal(m, k), _normal(n, k)
+
+    def reference() -> Any:
+        return torch.nn.functional.rms_norm(x.float(), (k,), eps=1e-6) @ w.float().T
+
+    return Problem((x, w), x.new_empty(m, n), 64, (_tiles(m) * _tiles(n),), (m, n, k), reference)
+
+
+def key_gradient(heads: int, length: int, dim: int) -> Problem:
+    def head(q: Any, k: Any, v: Any, grad: Any, lse: Any, delta: Any) -> Any:
+        return (torch.exp2(q @ k.T - lse[:, None]) * (grad @ v.T - delta[:, None])).T @ q
+
+    alike = query_gradient(heads, length, dim)
+    return alike._replace(reference=lambda: _by_head(head, *alike.inputs))
+
+
+def sparse_attention(heads: int, blocks: int, count: int, dim: int) -> Problem:
+    q, k, v = (_normal(heads, blocks * 64, dim, scale=dim**-0.25) for _ in range(3))
+    chosen = torch.rand(blocks, blocks).argsort(1)[:, :count].int().contiguous()
+
+    def head(q: Any, k: Any, v: Any) -> Any:
+        keys, values = (each.view(blocks, 64, dim)[chosen].flatten(1, 2) for each in (k, v))
+        return (torch.softmax(q.view(blocks, 64, dim) @ keys.mT * 0.6931472, 2) @ values).view(-1, dim)
+
+    sizes = blocks * 64, count
+    return Problem((q, k, v, chosen), torch.empty_like(q), dim, (blocks, heads), sizes, lambda: _by_head(head, q, k, v))
+
+
+def gated_linear(heads: int, length: int, dim: int) -> Problem:
+    q, k, v = (_normal(heads, length, dim, scale=dim**-0.25) for _ in range(3))
+    gates = -0.05 * torch.rand(heads, length, dim)
+
+    def reference() -> Any:
+        state, rows = gates.new_zeros(heads, dim, dim), []
+        for t in range(length):
+            state = state * gates[:, t, :, None].exp() + k[:, t, :, None].float() * v[:, t, None]
+            rows.append((q[:, t, :, None] * state).sum(1))
+        return torch.stack(rows, 1)
+
+    return Problem((q, k, v, gates), torch.empty_like(q), dim, (heads,), (length,), reference)
+
+
+def index_scores(tokens: int, keys: int, dim: int) -> Problem:
+    q, k, weights = _normal(tokens, 64, dim), _normal(keys, dim), torch.randn(tokens, 64)
+
+    def reference() -> Any:
+        return _by_head(lambda heads, factors: factors @ (heads @ k.float().T).relu(), q, weights)
+
+    return Problem((q, k, weights), torch.empty(tokens, keys), dim, (tokens,), (keys,), reference)

@@ -15,6 +15,15 @@ def store(base, rows, columns, stride, height, tile):
 
 
 @triton.jit
+def banded(M, N, BM: tl.constexpr, BN: tl.constexpr):
+    """A program's rows and columns. Programs go down bands of 8 rows of tiles, which keeps both operands in L2."""
+    per_band = 8 * tl.cdiv(N, BN)
+    top, place = tl.program_id(0) // per_band * 8, tl.program_id(0) % per_band
+    height = tl.minimum(8, tl.cdiv(M, BM) - top)
+    return (top + place % height) * BM + tl.arange(0, BM), place // height * BN + tl.arange(0, BN)
+
+
+@triton.jit
 def retention(q, k, v, rates, out, D: tl.constexpr, S, BM: tl.constexpr = 128, BN: tl.constexpr = 64):
     m, h = tl.program_id(0) * BM, tl.program_id(1)
     rows, d, head, rate = m + tl.arange(0, BM), tl.arange(0, D), h * S * D, tl.load(rates + h)
@@ -68,11 +77,7 @@ def nearest(x, centres, lengths, best, D: tl.constexpr, M, N, BM: tl.constexpr =
 def lora(
     x, w, a, b, out, R: tl.constexpr, M, N, K, BM: tl.constexpr = 128, BN: tl.constexpr = 128, BK: tl.constexpr = 64
 ):
-    # Programs go down bands of 8 rows of tiles, which keeps both operands in L2.
-    per_band = 8 * tl.cdiv(N, BN)
-    top, place = tl.program_id(0) // per_band * 8, tl.program_id(0) % per_band
-    height = tl.minimum(8, tl.cdiv(M, BM) - top)
-    down, across = (top + place % height) * BM + tl.arange(0, BM), place // height * BN + tl.arange(0, BN)
+    down, across = banded(M, N, BM, BN)
     acc, low, r = tl.zeros((BM, BN), tl.float32), tl.zeros((BM, R), tl.float32), tl.arange(0, R)
     for k in range(0, K, BK):
         depth = k + tl.arange(0, BK)
@@ -108,3 +113,80 @@ def paged_prefill(
         top, total = new, total * decay + tl.sum(weights, 1)
         acc = tl.dot(weights.to(queries.dtype), tl.load(v + at), acc * decay[:, None])
     store(out + h * S * D, rows, d, D, S, acc / total[:, None])
+
+
+@triton.jit
+def int8_weights(x, w, scales, out, BK: tl.constexpr, M, N, K, BM: tl.constexpr = 128, BN: tl.constexpr = 128):
+    down, across = banded(M, N, BM, BN)
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        depth = k + tl.arange(0, BK)
+        rows = load(x, down, depth, K, M)
+        acc += tl.dot(rows, load(w, across, depth, K, N).to(rows.dtype).T)
+    store(out, down, across, N, M, acc * tl.load(scales + across, across < N)[None, :])
+
+
+@triton.jit
+def normed_linear(x, w, out, BK: tl.constexpr, M, N, K, BM: tl.constexpr = 128, BN: tl.constexpr = 128):
+    down, across = banded(M, N, BM, BN)
+    acc, squares = tl.zeros((BM, BN), tl.float32), tl.zeros((BM,), tl.float32)
+    for k in range(0, K, BK):
+        depth = k + tl.arange(0, BK)
+        rows = load(x, down, depth, K, M)
+        acc += tl.dot(rows, load(w, across, depth, K, N).T)
+        squares += tl.sum(rows.to(tl.float32) * rows, 1)
+    store(out, down, across, N, M, acc * tl.rsqrt(squares / K + 1e-6)[:, None])
+
+
+@triton.jit
+def key_gradient(q, k, v, grad, lse, delta, dk, D: tl.constexpr, S, BM: tl.constexpr = 64, BN: tl.constexpr = 128):
+    columns, h = tl.program_id(0) * BN + tl.arange(0, BN), tl.program_id(1)
+    d, head = tl.arange(0, D), h * S * D
+    keys, values = load(k + head, columns, d, D, S), load(v + head, columns, d, D, S)
+    acc = tl.zeros((BN, D), tl.float32)
+    for m in range(0, S, BM):
+        rows = m + tl.arange(0, BM)
+        queries, given = load(q + head, rows, d, D, S), load(grad + head, rows, d, D, S)
+        norm, shift = tl.load(lse + h * S + rows, rows < S, 0.0), tl.load(delta + h * S + rows, rows < S, 0.0)
+        change = tl.exp2(tl.dot(queries, keys.T) - norm[:, None]) * (tl.dot(given, values.T) - shift[:, None])
+        acc += tl.dot(change.to(keys.dtype).T, queries)
+    store(dk + head, columns, d, D, S, acc)
+
+
+@triton.jit
+def sparse_attention(q, k, v, chosen, out, D: tl.constexpr, S, COUNT, B: tl.constexpr = 64):
+    block, head, i, d = tl.program_id(0), tl.program_id(1) * S * D, tl.arange(0, B), tl.arange(0, D)
+    queries, acc = load(q + head, block * B + i, d, D, S), tl.zeros((B, D), tl.float32)
+    top, total = tl.full((B,), float("-inf"), tl.float32), tl.zeros((B,), tl.float32)
+    for j in range(COUNT):
+        keys = tl.load(chosen + block * COUNT + j) * B + i
+        scores = tl.dot(queries, load(k + head, keys, d, D, S).T)
+        new = tl.maximum(top, tl.max(scores, 1))
+        weights, decay = tl.exp2(scores - new[:, None]), tl.exp2(top - new)
+        top, total = new, total * decay + tl.sum(weights, 1)
+        acc = tl.dot(weights.to(queries.dtype), load(v + head, keys, d, D, S), acc * decay[:, None])
+    store(out + head, block * B + i, d, D, S, acc / total[:, None])
+
+
+@triton.jit
+def gated_linear(q, k, v, gates, out, D: tl.constexpr, S, C: tl.constexpr = 64):
+    head, i, d = tl.program_id(0) * S * D, tl.arange(0, C), tl.arange(0, D)
+    state = tl.zeros((D, D), tl.float32)
+    for t in range(0, S, C):
+        steps = load(gates + head, t + i, d, D, S)
+        decays, last = tl.cumsum(steps, 0), tl.sum(steps, 0)
+        keys, values = load(k + head, t + i, d, D, S), load(v + head, t + i, d, D, S)
+        queries = (load(q + head, t + i, d, D, S) * tl.exp(decays)).to(keys.dtype)
+        scores = tl.where(i[:, None] >= i[None, :], tl.dot(queries, (keys * tl.exp(-decays)).to(keys.dtype).T), 0.0)
+        store(out + head, t + i, d, D, S, tl.dot(scores.to(keys.dtype), values, tl.dot(queries, state.to(keys.dtype))))
+        state = tl.dot((keys * tl.exp(last[None, :] - decays)).to(keys.dtype).T, values, state * tl.exp(last)[:, None])
+
+
+@triton.jit
+def index_scores(q, k, weights, out, D: tl.constexpr, N, H: tl.constexpr = 64, BN: tl.constexpr = 128):
+    t, h, d = tl.program_id(0), tl.arange(0, H), tl.arange(0, D)
+    heads, factors = load(q + t * H * D, h, d, D, H), tl.load(weights + t * H + h)[:, None]
+    for n in range(0, N, BN):
+        at = n + tl.arange(0, BN)
+        scores = tl.maximum(tl.dot(heads, load(k, at, d, D, N).T), 0)
+        tl.store(out + t * N + at, tl.sum(scores * factors, 0), at < N)

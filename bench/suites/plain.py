@@ -22,9 +22,9 @@ SIZES = {
 CONFIGS = [(4, 2), (4, 3), (8, 2), (8, 3), (8, 4)]
 
 
-def contest(name: str) -> Contest:
+def contest(name: str, shape: tuple[int, ...]) -> Contest:
     with torch.device("cuda"):
-        inputs, out, constant, grid, sizes, reference = getattr(problems, name)(*SIZES[name])
+        inputs, out, constant, grid, sizes, reference = getattr(problems, name)(*shape)
 
     def run(kernel: Any, *rest: int, **options: int) -> Any:
         kernel(*inputs, out, constant, *rest, **options)
@@ -35,4 +35,4 @@ def contest(name: str) -> Contest:
     return Contest(partial(run, getattr(kernels, name)), peers, reference, tolerance=2**-4)
 
 
-CASES = {name: partial(contest, name) for name in SIZES}
+CASES = {name: partial(contest, name, shape) for name, shape in SIZES.items()}

@@ -19,7 +19,15 @@ SIZES = {
     "nearest": (130, 300, 64),
     "lora": (130, 136, 200),
     "paged_prefill": (1, 130, 128),
+    "int8_weights": (130, 120, 144),
+    "normed_linear": (130, 120, 136),
+    "key_gradient": (1, 136, 64),
+    "sparse_attention": (1, 3, 2, 64),
+    "gated_linear": (1, 130, 64),
+    "index_scores": (2, 200, 64),
 }
+# Beside their operands, these load vectors that some targets leave to the threads.
+WITH_SMALL_VECTORS = "nearest", "query_gradient", "index_scores"
 
 
 def run(name, **options):
@@ -41,7 +49,7 @@ def test_results_are_right_and_every_operand_comes_by_tma(device, name):
     run(name)
     (kernel,) = device.launches
     missed = "does not use TMA" if device.has_tma else "is not asynchronous"
-    assert missed not in kernel.explain() or name in ("nearest", "query_gradient")
+    assert missed not in kernel.explain() or name in WITH_SMALL_VECTORS
     assert "serialized" not in kernel.explain()
     if device.has_tmem:
         assert re.search(r"^  mma +\d", kernel.explain(), re.MULTILINE)

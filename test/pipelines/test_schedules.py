@@ -284,3 +284,13 @@ def test_a_lone_warpgroup_that_would_leave_the_units_idle_shares_its_sm(rows, op
     compiled = attend.compile(*[tw.spec(tw.bfloat16, 2)] * 4, target="sm_90a")
     assert (227 << 10) // compiled.shared_bytes == blocks
     assert compiled.registers <= 168 and "no spills" in str(compiled.explain())
+
+
+def test_an_assertion_that_serialises_the_wgmmas_is_named_as_the_cause():
+    def checked(a, b, live, m, acc):
+        assert a.shape[1] == b.shape[0]
+        return added(a, b, live, m, acc)
+
+    halves = tw.spec(tw.float16, 2)
+    text = " ".join(str(product.compile(halves, halves, halves, halves, checked, target="sm_90a").explain()).split())
+    assert "serialized" in text and "an assertion" in text and "smaller tiles" not in text

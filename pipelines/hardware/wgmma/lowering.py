@@ -4,17 +4,26 @@ import itertools
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, llvm, nvvm
+from mlir.dialects import arith, llvm, nvvm, scf
 
 from tilewright.core.targets import WARPGROUP_WARPS, WGMMA
 from tilewright.core.widths import elements_in
 from tilewright.dialect import ops as tw
+from tilewright.dialect.declare import present
 from tilewright.dialect.types import bits_of, element_of, is_tile, layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.flow import forwarded, reachable
 from tilewright.pipelines.hardware.descriptors import Operand
 from tilewright.pipelines.hardware.wgmma.layouts import ROWS, column_step, instruction_columns, warpgroup_grid
 from tilewright.pipelines.ir.integer import Condition, truth
-from tilewright.pipelines.ir.rewrite import block_of, constant_of, is_elementwise, only_user
+from tilewright.pipelines.ir.rewrite import (
+    block_of,
+    constant_of,
+    is_elementwise,
+    only_user,
+    precedes,
+    terminator,
+    users,
+)
 from tilewright.pipelines.lowering.carried import as_vector
 from tilewright.pipelines.lowering.context import KEEP, Lowering, lowers
 from tilewright.pipelines.lowering.registers import (
@@ -22,6 +31,7 @@ from tilewright.pipelines.lowering.registers import (
     assembly_op,
     elements,
     joined,
+    members,
     operand_list,
     pinned,
     struct_of,
@@ -142,7 +152,20 @@ def _wait(lowering: Lowering, op: tw.WgmmaWait) -> ir.Value | None:
     # registers too, so that LLVM does not give those to another value meanwhile.
     operand = lowering.objects.get(op.acc, ())
     acc, text = elements(lowering.get(op.acc)), f"wgmma.wait_group.sync.aligned {op.pending};"
-    return as_vector([assembly_op(text, [register.type for register in acc], operand, acc).res])
+    awaited = assembly_op(text, kinds := [register.type for register in acc], operand, acc).res
+    if not _replaces_live_value(op):
+        return as_vector([awaited])
+    # LLVM would make this copy before the wait, and ptxas would then await every wgmma of the kernel at once.
+    return joined([assembly("mov.b32 $0, $1;", [each.type], [each])[0] for each in members(awaited, kinds)])
+
+
+def _replaces_live_value(wait: tw.WgmmaWait) -> bool:
+    """Whether a loop carries the result in place of a value that is still read after the wgmma has begun."""
+    loop, product = wait.parent.opview, present(wait.acc).owner
+    if not isinstance(loop, scf.ForOp) or not isinstance(product, tw.Wgmma):
+        return False
+    carried = zip(loop.inner_iter_args, terminator(loop.body).operands, strict=True)
+    return any(precedes(product, user) for old, new in carried if new == wait.tile for user in users(old))
 
 
 def _follows_arithmetic(wait: tw.WgmmaWait) -> bool:
