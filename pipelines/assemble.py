@@ -15,6 +15,7 @@ from tilewright.core.errors import CompileError
 from tilewright.core.files import temporary_folder, writing_temporary
 from tilewright.core.launch import Launch
 from tilewright.core.targets import Target
+from tilewright.pipelines.convergence import mark_collective_assembly
 
 _TO_PTX = (
     "builtin.module("
@@ -49,6 +50,7 @@ def to_ptx(module: ir.Module) -> str:
     """Consumes the module."""
     container = _only_container(module)
     target = launch_of(module).target if "tw.launch" in container.attributes else None
+    mark_collective_assembly(container)
     passes = PassManager.parse(_TO_PTX, module.context)
     # These are upstream's passes alone, on a verified module, and LLVM verifies what they give it.
     passes.enable_verifier(False)

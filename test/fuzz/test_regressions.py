@@ -236,3 +236,19 @@ def test_int16_is_not_added_in_pairs_which_some_ptxas_get_wrong(device):
     remainders[1](x, out)
     np.testing.assert_array_equal(out, x.view(np.int16) % 61)
     assert "add.s16x2" not in device.launches[0].ptx
+
+
+def test_an_mma_between_two_masked_accesses_is_not_copied_into_the_arms_of_a_branch():
+    @tw.jit
+    def chained(a, b, c, out):
+        for m, n in tw.tiles(out.shape, (7, 100)):
+            acc = tw.zeros((7, 100), tw.float32)
+            for k in range(0, 48, 16):
+                scores = tw.dot(a.load((m, 0), (7, 32)), b.load((k, 0), (16, 32)).T)
+                acc = tw.dot(tw.clip(scores, -3, 3).to(tw.float16), c.load((k, n), (16, 100)), acc)
+            out.store((m, n), acc)
+
+    a, b, c, out = digits(7, 29), digits(48, 29), digits(48, 100), np.zeros((7, 100), np.float32)
+    with tw.simulate("sm_86"):
+        chained(a, b, c, out)
+    np.testing.assert_array_equal(out, product(product(a, b).clip(-3, 3), c.T))
