@@ -11,7 +11,7 @@ from mlir.dialects import scf
 from tilewright.dialect import ops as tw
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.flow import forwarded, inflows
-from tilewright.pipelines.ir.rewrite import ancestors, block_arguments, block_of
+from tilewright.pipelines.ir.rewrite import ancestors, block_arguments, block_of, defining_block
 
 Forwards = dict[tuple[ir.OpView, int], list[ir.Value]]
 
@@ -79,7 +79,7 @@ def _adds_to(op: ir.OpView, value: ir.Value) -> bool:
 
 def _is_taken_once(takers: list[ir.OpView], value: ir.Value) -> bool:
     """Whether at most one of the ops runs, once, for each time that the value is made."""
-    block = value.owner if isinstance(value.owner, ir.Block) else block_of(value.owner)
+    block = defining_block(value)
     arms = [[block_of(op) for op in (taker, *ancestors(taker))] for taker in takers]
     paths = [[*itertools.takewhile(lambda arm: arm != block, each)][::-1] for each in arms]
 

@@ -10,7 +10,7 @@ from tilewright.pipelines.analysis.flow import forwarded
 from tilewright.pipelines.analysis.moves import is_unit_reshape, long_axes
 from tilewright.pipelines.analysis.views import view_of
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import is_elementwise
+from tilewright.pipelines.ir.rewrite import block_of, defining_block, is_elementwise
 
 
 def may_be_transposed(operand: ir.Value) -> bool:
@@ -68,6 +68,11 @@ def _variety(operand: ir.Value) -> tuple[bool, bool]:
 def is_loaded(tile: ir.Value) -> bool:
     """Whether a matrix comes from global memory unchanged."""
     return read_behind(tile, through_arithmetic=False) is not None
+
+
+def is_made_beside(operand: ir.Value, dot: tw.Product) -> bool:
+    """An operand from outside the dot's loop would hold its registers for the whole loop."""
+    return bool(defining_block(operand) == block_of(dot))
 
 
 def dense_axis(kernel: Kernel, tile: ir.Value, depth_axis: int) -> int:

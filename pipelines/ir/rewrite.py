@@ -163,6 +163,10 @@ def block_of(op: ir.OpView) -> ir.Block:
     return op.operation.block
 
 
+def defining_block(value: ir.Value) -> ir.Block:
+    return value.owner if isinstance(value.owner, ir.Block) else block_of(value.owner)
+
+
 def body_of(loop: ir.OpView) -> ir.Block:
     return loop.regions[len(loop.regions) - 1].blocks[0]
 

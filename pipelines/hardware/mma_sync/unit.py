@@ -9,7 +9,7 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.layouts.registers import Layout
 from tilewright.dialect.layouts.shared import SharedLayout
 from tilewright.dialect.types import bits_of, element_of, layout_of, shape_of, shared_type, tile_type
-from tilewright.pipelines.analysis.origins import crosses_accumulator, dense_axis, is_loaded
+from tilewright.pipelines.analysis.origins import crosses_accumulator, dense_axis, is_loaded, is_made_beside
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.latency import bytes_of_run, pieces
 from tilewright.pipelines.hardware.mma_sync import layouts
@@ -18,7 +18,7 @@ from tilewright.pipelines.hardware.operands import SharedOperands
 from tilewright.pipelines.hardware.protocol import Latency, RegisterMma
 from tilewright.pipelines.ir.integer import value_of
 from tilewright.pipelines.ir.kernel import Kernel, Role
-from tilewright.pipelines.ir.rewrite import after_definition, before, block_of, replace, store_whole
+from tilewright.pipelines.ir.rewrite import after_definition, before, replace, store_whole
 
 # NVIDIA gives the A100 312 TFLOP/s in 16 bits, on 108 SMs at 1.41 GHz. So an SM takes this long for an instruction.
 _CYCLES = 2
@@ -109,10 +109,7 @@ def _reading_scales(dot: tw.ScaledDot, step: int) -> Callable[[int], list[ir.Val
 
 
 def _is_computed_here(dot: tw.Product) -> bool:
-    """An operand from outside the dot's loop would hold its registers for the whole loop."""
-    source = dot.a.owner
-    is_here = (source if isinstance(source, ir.Block) else block_of(source)) == block_of(dot)
-    return is_here and not is_loaded(dot.a) and not crosses_accumulator(dot.a)
+    return is_made_beside(dot.a, dot) and not is_loaded(dot.a) and not crosses_accumulator(dot.a)
 
 
 def _warps_across(kernel: Kernel, dot: tw.Dot) -> int:

@@ -2,14 +2,18 @@
 
 from contextlib import AbstractContextManager
 
-from mlir import ir
-
 from tilewright.core.dtypes import DType
 from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.layouts.registers import Layout
 from tilewright.dialect.types import bits_of, is_tile, layout_of, shape_of
-from tilewright.pipelines.analysis.origins import crosses_accumulator, dense_axis, is_loaded, needs_transposing
+from tilewright.pipelines.analysis.origins import (
+    crosses_accumulator,
+    dense_axis,
+    is_loaded,
+    is_made_beside,
+    needs_transposing,
+)
 from tilewright.pipelines.analysis.views import GlobalAccesses
 from tilewright.pipelines.hardware.latency import bytes_of_run, mma_cycles, pieces
 from tilewright.pipelines.hardware.operands import SharedOperands, padding_problem, swizzle_problem, widest_divisor
@@ -21,7 +25,7 @@ from tilewright.pipelines.hardware.wgmma import lowering as registered  # noqa: 
 from tilewright.pipelines.hardware.wgmma.results import check_results_are_awaited
 from tilewright.pipelines.hardware.wgmma.turns import check_turns, first_and_last_turn
 from tilewright.pipelines.ir.kernel import Kernel, Role
-from tilewright.pipelines.ir.rewrite import before, block_of, replace
+from tilewright.pipelines.ir.rewrite import before, replace
 from tilewright.pipelines.lowering.context import Lowering
 
 # 16-bit multiply-adds a cycle. NVIDIA gives the H100 SXM 989 TFLOP/s without sparsity, on 132 SMs at 1.83 GHz.
@@ -42,7 +46,7 @@ class Wgmma(RegisterMma):
         """Bytes that only need transposing are the exception, since threads would fetch their fragments one by one."""
         is_fetched = is_loaded(dot.a) and not needs_transposing(kernel, dot.a, depth_axis=1)
         is_turned = needs_transposing(kernel, dot.b, depth_axis=0) and bits_of(dot.b) > 8
-        return is_fetched and (is_turned or not is_loaded(dot.b)) and _is_made_beside(dot.b, dot)
+        return is_fetched and (is_turned or not is_loaded(dot.b)) and is_made_beside(dot.b, dot)
 
     def lower_dot(self, kernel: Kernel, dot: tw.Dot, operands: SharedOperands, tensors: GlobalAccesses) -> None:
         shape, depth = shape_of(dot.tile), shape_of(dot.a)[1]
@@ -96,15 +100,9 @@ class Wgmma(RegisterMma):
         return Latency(instructions, busy, ready=busy)
 
 
-def _is_made_beside(operand: ir.Value, dot: tw.Dot) -> bool:
-    """An operand from outside the dot's loop would hold its registers for the whole loop."""
-    source = operand.owner
-    return bool((source if isinstance(source, ir.Block) else block_of(source)) == block_of(dot))
-
-
 def _stays_in_registers(kernel: Kernel, dot: tw.Dot, tensors: GlobalAccesses) -> bool:
     """Whether the left operand is better taken from registers than from shared memory."""
-    if not _is_made_beside(dot.a, dot):
+    if not is_made_beside(dot.a, dot):
         return False
     if not is_loaded(dot.a):
         return not crosses_accumulator(dot.a)
