@@ -18,7 +18,7 @@ from tilewright.kernels.gemm import model, tilings
 LAYOUTS = ("a @ w.T", "a @ b", "a.T @ b")
 # The least and the largest M, and N or K: as in the `random_gemm` suite, and for weights larger than L2.
 _RANGES = {False: ((8, 16384), (256, 16384)), True: ((8, 12288), (3072, 40960))}
-_MOST_PRODUCTS = 2**39
+_MOST_PRODUCTS = 2**40
 # For each shape: the model's favourites, and more from among the next best, in case it is wrong about those.
 _FAVOURITES, _OTHERS, _AMONG = 8, 6, 45
 # The best of each kind is timed too, unless the model takes it to be this much slower than the best of all.
@@ -32,12 +32,15 @@ def draw(shapes: int, seed: int, device: tw.Device, large: bool = False) -> Iter
         return round(math.exp(generator.uniform(*map(math.log, bounds))) / step) * step
 
     def fits(sizes: tuple[int, ...]) -> bool:
-        return math.prod(sizes) <= min(_MOST_PRODUCTS, LARGEST_ELEMENTS * min(sizes))
+        return 0 < math.prod(sizes) <= min(_MOST_PRODUCTS, LARGEST_ELEMENTS * min(sizes))
 
     for number in range(shapes):
-        while not fits(sizes := (extent(heights, 8), extent(widths, 64), extent(widths, 64))):
+        layout = LAYOUTS[number % len(LAYOUTS)]
+        # A transposed operand is often copied into whole lines first.
+        row_step = generator.choice((8, 64)) if layout.startswith("a.T") else 8
+        while not fits(sizes := (extent(heights, row_step), extent(widths, 64), extent(widths, 64))):
             pass
-        yield (peer := Trial(LAYOUTS[number % len(LAYOUTS)], *sizes, None))
+        yield (peer := Trial(layout, *sizes, None))
         problem = model.Problem(1, peer.n, 2 * peer.k, 1, device, False, *peer.operands)
         schedules, tiles = tilings.candidates(problem, reads_tiles=False)
         (times,), (splits,) = model.estimate(problem, np.array([peer.m]), tiles)

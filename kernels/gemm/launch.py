@@ -17,8 +17,8 @@ from tilewright.kernels.gemm.tilings import Schedule
 
 # An operand that meets so many rows or columns of the other takes little time to transpose first.
 _LEAST_REUSE = 256
-# With this many, the tiles queue for the few sectors of a thin operand, for longer than the model knows.
-_LEAST_CROWDING_COLUMNS = 2048
+# Beside so large a `b`, the tiles queue for the few sectors of a thin `a`, for longer than the model knows.
+_LEAST_CROWDING_COLUMNS, _LEAST_CROWDING_ELEMENTS = 2048, 1 << 24
 _WIDENED = Operand(across=True, is_widened=True)
 
 
@@ -105,7 +105,8 @@ def _rearranged(a: tw.Array, b: list[tw.Array], sizes: Any, product: Product) ->
 
 @tw.opaque
 def _widening_pays(m: int, n: int, k: int, product: Product) -> bool:
-    if product.a.splits_sectors and m * product.dtype.itemsize < STEP_BYTES and n >= _LEAST_CROWDING_COLUMNS:
+    is_crowded = n >= _LEAST_CROWDING_COLUMNS and n * k >= _LEAST_CROWDING_ELEMENTS
+    if is_crowded and product.a.splits_sectors and m * product.dtype.itemsize < STEP_BYTES:
         return True
     as_it_is = matmul_schedule.plan(1, m, n, k, product)
     widened = matmul_schedule.plan(1, m, n, k, product._replace(a=_WIDENED))

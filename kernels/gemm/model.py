@@ -27,68 +27,71 @@ _GROUP_SMS, _SCATTERED_SMS = 16, 12
 
 
 class Costs(NamedTuple):
-    launch: float = 4.58
+    launch: float = 5.31
     # In one step: for each accumulator element; for each row that MMAs read; for each line fetched; at least.
-    multiply: float = 1.47e-05
-    read: float = 0.000459
-    fetch: float = 0.000575
-    step: float = 0.0846
+    multiply: float = 1.53e-05
+    read: float = 0.000485
+    fetch: float = 0.00062
+    step: float = 0.104
     # For each line, if all SMs fetch at once.
-    crowded_fetch: float = 0.00134
+    crowded_fetch: float = 0.00144
     # That is divided by a power of the tiles that use the line. Neighbouring blocks have the larger operand in common.
-    neighbours: float = 0.316
-    strangers: float = 0.237
+    neighbours: float = 0.298
+    strangers: float = 0.222
+    # Blocks drift apart, so those powers are divided by one and this much for each step that a block takes.
+    drift: float = 0.0016
     # What a row costs, in lines, if it is: padding; short; partly padding; across two lines.
-    padding: float = 1.63
-    short_row: float = 0.617
-    overhang: float = 0.73
-    straddle: float = 0.292
-    # The share by which the lines grow for each halving of the swizzle, if a tile is not a whole number of panels.
-    narrow_swizzle: float = 0.0842
+    padding: float = 2.2
+    short_row: float = 0.556
+    overhang: float = 0.835
+    straddle: float = 0.333
+    # What a row adds if its tile begins within a line, because tiles are not a whole number of panels.
+    shifted_row: float = 0.814
     # For each row that begins within a sector, if all SMs fetch at once. L2 serves few of those at a time.
-    split_row: float = 0.00294
+    split_row: float = 0.00324
     # A multicast divides a block's lines by this power of its receivers. Keeping in step adds to each tile.
-    multicast: float = 0.318
-    pairing: float = 0.811
+    multicast: float = 0.236
+    pairing: float = 0.251
+    # Starting any cluster.
+    cluster: float = 0.735
     # From asking for a stage to having it, which the ring of stages has to cover.
-    latency: float = 0.846
+    latency: float = 0.937
     # Moving a line also takes power, which lowers the clock even where the move itself is hidden. So does a busy SM.
-    fetch_power: float = 0.000181
-    crowded_power: float = 0.179
-    # The share by which MMAs slow down where one warpgroup alone issues them, and where each holds two fragments.
-    lone_group: float = 0.000452
-    tall_group: float = 0.0146
+    fetch_power: float = 0.00014
+    crowded_power: float = 0.101
+    # The share by which a long product slows down at the power limit, and the time in which half of that sets in.
+    heat: float = 0.356
+    warming: float = 1100.0
+    # The share by which MMAs slow down where each warpgroup holds two fragments.
+    tall_group: float = 0.013
     # For each tile, and for each of its elements; a swapped tile's are transposed on their way out.
-    tile: float = 0.0649
-    store: float = 2.5e-05
-    transposed_store: float = 3.34e-05
-    last_store: float = 3.72e-05
-    # For each stage of the ring, for ping-pong and for a swapped tile, once.
-    stage: float = 0.0011
-    pingpong: float = 0.00398
-    swapped: float = 0.0476
-    dram_byte: float = 3.19e-07
-    written_byte: float = 2.67e-07
+    tile: float = 0.201
+    store: float = 2.86e-05
+    transposed_store: float = 4.08e-05
+    last_store: float = 4.39e-05
+    # The share by which stores slow down for each halving of their boxes, if a tile is not a whole number of panels.
+    narrow_store: float = 0.176
+    dram_byte: float = 3.2e-07
+    written_byte: float = 2.42e-07
     # DRAM reaches half its bandwidth with this many MiB asked for at once.
-    starvation: float = 0.00337
+    starvation: float = 0.00255
     # DRAM's time grows by this share if each row is read only one line at a time, and by less for longer runs.
-    scattering: float = 0.0328
-    strided_scattering: float = 0.0409
+    scattering: float = 0.0449
+    strided_scattering: float = 0.0426
     # Adding the parts of K in a second kernel: at least, for each part, and for each element of each.
-    second_kernel: float = 1.19
-    partial_sum: float = 0.206
-    partial_element: float = 1.45e-06
+    second_kernel: float = 1.46
+    partial_sum: float = 0.178
+    partial_element: float = 1.57e-06
     # Adding them in the last program to finish: at least, and for each element of each part of one tile.
-    join: float = 2.85
-    joined_element: float = 6.62e-05
-    # Adding them in the first block of a cluster: at least, and for each element of each other block's part.
-    hand_in: float = 0.498
-    handed_element: float = 6.21e-05
+    join: float = 4.06
+    joined_element: float = 5.5e-05
+    # Adding them in the first block of a cluster, for each element of each other block's part.
+    handed_element: float = 5.99e-05
     # Programs at different steps share nothing in L2, which slows their fetches by this share.
-    out_of_step: float = 1.51
+    out_of_step: float = 1.41
     # How sharply the larger of two overlapping costs hides the smaller: within an SM, and against DRAM.
-    overlap: float = 8.73
-    dram_overlap: float = 4.77
+    overlap: float = 8.9
+    dram_overlap: float = 5.1
 
 
 # The share by which a step grows if each product is awaited and added, and no third warpgroup hides that.
@@ -110,7 +113,7 @@ def costs_on(device: tw.Device) -> Costs:
     halved = {name: getattr(costs, name) / 2 for name in ("multiply", "step", "crowded_fetch")}
     # One instruction takes 128 rows, so the right operand is read half as often.
     halved |= {"read": costs.read * 2 / 3, "dram_byte": costs.dram_byte * 3.35 / 8, "multicast": 1.0}
-    hidden = dict.fromkeys(("store", "transposed_store", "lone_group", "tall_group"), 0.0)
+    hidden = dict.fromkeys(("store", "transposed_store", "tall_group"), 0.0)
     return costs._replace(**halved | hidden | {"last_store": costs.last_store + costs.store})
 
 
@@ -171,6 +174,10 @@ class Tiles(NamedTuple):
     def paired(self) -> NDArray[Any]:
         return np.asarray(self.blocks_down * self.blocks_across > 1)
 
+    @property
+    def clustered(self) -> NDArray[Any]:
+        return np.asarray(self.paired | (self.sharing > 1))
+
 
 def _ceil(numerator: Any, denominator: Any) -> Any:
     return -(-numerator // denominator)
@@ -201,14 +208,17 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
 
     elements = accumulators * tiles.rows * tiles.columns
     store = np.where(tiles.swapped, costs.transposed_store, costs.store) * elements
+    panel = STEP_BYTES // 2
+    store = store * (1 + costs.narrow_store * np.log2(panel / np.gcd(tiles.columns, panel)))
     # Tiles share their operands, so each brings only some of its rows from DRAM.
     own_rows = batches * splits * (m + problem.right_bytes * n) / count
     written = costs.written_byte * problem.itemsize * batches * accumulators * m * n / count
     is_lone_unpacker = (problem.packing is not None) & (full_waves == 0) & (_sides(tiles)[0] == FRAGMENT_ROWS)
+    stages, readers = _stages(problem, tiles), _served_together(problem, m, tiles, steps * (full_waves + 1), costs)
 
     def wave(blocks: Any, share: Any) -> Any:
         crowding = blocks / _MEASURED_SMS
-        step, stages = _step(problem, m, tiles, crowding * (1 + costs.out_of_step * (share % 1 > 0)), costs)
+        step = _step(problem, m, tiles, crowding * (1 + costs.out_of_step * (share % 1 > 0)), readers, costs)
         busy = steps / share * tiles.depth_bytes / STEP_BYTES * step * (1 + costs.crowded_power * crowding)
         busy *= 1 + _LONE_UNPACKING * is_lone_unpacker
         busy += costs.tile + costs.pairing * tiles.paired + store * ~tiles.pingpong
@@ -221,13 +231,13 @@ def time(problem: Problem, m: Any, tiles: Tiles, splits: Any, costs: Costs, prog
 
     waves = full_waves * wave(programs, 1) + wave(last_tiles * parts, parts)
     # Under ping-pong only the last epilogue is exposed, and half as many warps run it.
-    ends = costs.last_store * elements + tiles.pingpong * (costs.pingpong + 2 * store)
+    ends = costs.last_store * elements + tiles.pingpong * 2 * store
     summing = costs.second_kernel + splits * (
         costs.partial_sum + costs.partial_element * batches * accumulators * m * n
     )
     joining = costs.join + costs.joined_element * elements * np.ceil(parts)
-    handing = (tiles.sharing > 1) * (full_waves + 1) * (costs.hand_in + costs.handed_element * _handed(problem, tiles))
-    start = costs.launch + costs.swapped * tiles.swapped + costs.stage * _stages(problem, tiles)
+    handing = (full_waves + 1) * costs.handed_element * _handed(problem, tiles)
+    start = costs.launch + costs.cluster * tiles.clustered
     return np.asarray(start + waves + ends + tiles.split * summing + tiles.stream_k * joining + handing)
 
 
@@ -258,23 +268,27 @@ def _sides(tiles: Tiles) -> tuple[Any, Any]:
 
 def _stages(problem: Problem, tiles: Tiles) -> Any:
     (tall, wide), device = _sides(tiles), problem.device
+    # An operand that is dense across K is fetched in whole panels.
+    panel, right = STEP_BYTES // problem.itemsize, np.where(tiles.swapped, problem.a.across, problem.b.across)
+    wide = np.where(right & (wide > panel // 2), _ceil(wide, panel) * panel, wide)
     slot_bytes = (tall / (problem.packing or 1) + problem.accumulators * wide) * tiles.depth_bytes
     return np.clip(
         (device.shared_bytes - _STAGING_BYTES - 4 * _handed(problem, tiles)) // slot_bytes, 1, device.most_stages
     )
 
 
-def _step(problem: Problem, m: Any, tiles: Tiles, crowding: Any, costs: Costs) -> tuple[Any, Any]:
-    """What STEP_BYTES along K cost an SM, and the stages of the ring that feeds them."""
+def _step(problem: Problem, m: Any, tiles: Tiles, crowding: Any, readers: tuple[Any, Any], costs: Costs) -> Any:
+    """What STEP_BYTES along K cost an SM."""
     (tall, wide), stages, accumulators = _sides(tiles), _stages(problem, tiles), problem.accumulators
     a_lines = _lines(problem.a, tiles.rows, m, problem.itemsize, costs)
     b_lines = _lines(problem.b, tiles.columns, problem.n, problem.itemsize, costs) * problem.right_bytes
     a_copies, b_copies = tiles.blocks_across, tiles.blocks_down
     fetched = a_lines / a_copies**costs.multicast + b_lines / b_copies**costs.multicast
-    a_readers, b_readers = _served_together(problem, m, tiles, costs)
     split_rows = _split_rows(problem.a, tiles.rows, m, problem.itemsize) / a_copies
     split_rows += _split_rows(problem.b, tiles.columns, problem.n, problem.itemsize) / b_copies
-    issuing = 1 + costs.lone_group * (tall == FRAGMENT_ROWS) + costs.tall_group * (tall > 3 * FRAGMENT_ROWS)
+    steps = problem.batches * accumulators * m * problem.n * problem.k_bytes / STEP_BYTES
+    least_time = costs.multiply * steps / problem.device.sms
+    issuing = 1 + costs.heat * least_time / (least_time + costs.warming) + costs.tall_group * (tall > 3 * FRAGMENT_ROWS)
     # Two-block MMAs read half of the right operand in each block.
     read_columns = wide / (1 + tiles.paired * problem.device.has_tmem)
     step = costs.fetch_power * fetched + _overlapped(
@@ -282,25 +296,24 @@ def _step(problem: Problem, m: Any, tiles: Tiles, crowding: Any, costs: Costs) -
         accumulators * tall * (costs.multiply * wide * issuing + _UNPACK * (problem.packing is not None)),
         costs.read * accumulators * tall / FRAGMENT_ROWS * (FRAGMENT_ROWS + read_columns),
         costs.fetch * fetched,
-        costs.crowded_fetch * (a_lines / a_readers + b_lines / b_readers) * crowding,
+        costs.crowded_fetch * (a_lines / readers[0] + b_lines / readers[1]) * crowding,
         costs.split_row * split_rows * crowding,
         costs.step * STEP_BYTES / tiles.depth_bytes,
         costs.latency * STEP_BYTES / tiles.depth_bytes / stages,
     )
-    return step * (1 + _PROMOTION * (problem.promote & (tall < 3 * FRAGMENT_ROWS))), stages
+    return step * (1 + _PROMOTION * (problem.promote & (tall < 3 * FRAGMENT_ROWS)))
 
 
-def _served_together(problem: Problem, m: Any, tiles: Tiles, costs: Costs) -> tuple[Any, Any]:
+def _served_together(problem: Problem, m: Any, tiles: Tiles, steps: Any, costs: Costs) -> tuple[Any, Any]:
     """How many blocks one read of L2 serves, for `a` and for `b`.
 
     Near SMs that ask for a line at about the same time share its read. Those of a cluster share only by multicast.
     """
     is_b_larger = tiles.columns * problem.accumulators >= tiles.rows
-    is_clustered = tiles.paired | (tiles.sharing > 1)
 
     def readers(users: Any, is_larger: Any, receivers: Any) -> Any:
-        by_chance = np.minimum(users, _GROUP_SMS) ** np.where(is_larger, costs.neighbours, costs.strangers)
-        return np.where(is_clustered, receivers, by_chance)
+        power = np.where(is_larger, costs.neighbours, costs.strangers) / (1 + costs.drift * steps)
+        return np.where(tiles.clustered, receivers, np.minimum(users, _GROUP_SMS) ** power)
 
     of_a = readers(_ceil(problem.n, tiles.columns), ~is_b_larger, tiles.blocks_across)
     return of_a, readers(_ceil(m, tiles.rows), is_b_larger, tiles.blocks_down)
@@ -313,12 +326,10 @@ def _lines(operand: Operand, extent: Any, whole: Any, itemsize: int, costs: Cost
 
     # Across K, each element of K is a row in each panel.
     panel = STEP_BYTES // itemsize
-    width = np.minimum(extent, panel)
     is_short, panels = extent <= panel // 2, _ceil(np.minimum(extent, whole), panel)
-    straddles = operand.straddles | ((extent % panel > 0) & (extent < whole))
-    share_of_line = np.where(is_short, width / panel, 1)
-    rows = panels * (np.where(is_short, costs.short_row, 1) + costs.straddle * straddles * share_of_line)
-    rows = rows * (1 + costs.narrow_swizzle * np.where(is_short, 0, np.log2(panel / np.gcd(extent, panel))))
+    shifted = (1 - np.gcd(extent, panel) / panel) * (extent < whole)
+    straddling = np.where(operand.straddles, costs.straddle, costs.shifted_row * shifted)
+    rows = panels * np.where(is_short, costs.short_row + straddling * extent / panel, 1 + straddling)
     # Where there are few tiles, all wait for the one that hangs over the edge.
     overhangs = (whole % np.where(is_short, extent, panel) > 0) / np.sqrt(_ceil(whole, extent))
     return np.where(operand.across, panel * (rows + costs.overhang * overhangs * (1 - operand.is_widened)), along)

@@ -2,9 +2,10 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tilewright as tw
 from tilewright.kernels.gemm import model
@@ -15,6 +16,8 @@ from tilewright.kernels.gemm.tilings import Schedule, as_tiles, candidates
 _MOST_VARIANTS, _TALLEST = 12, 8192
 # The values of M, evenly spread on a log scale, over which those schedules are chosen.
 _HEIGHTS = np.unique(np.geomspace(8, _TALLEST, 401).round().astype(int))
+# Taller products may use a few more.
+_TALLER_HEIGHTS, _TALLER_VARIANTS = np.geomspace(_TALLEST, 4 * _TALLEST, 65).round().astype(int), 3
 # Batches are often a power of two, so each of those counts as much as this many other heights.
 _ROUND_WEIGHT = 8
 _KEPT_HEIGHTS = 16, FRAGMENT_ROWS, _TALLEST
@@ -100,8 +103,8 @@ def _plans_for(block: int, batches: int, n: int, k: int, product: Product) -> li
 @functools.lru_cache(maxsize=256)
 def _table(block: int, problem: Problem, reads_tiles: bool) -> list[Plan]:
     """The plan for each of the first values of M, and then for each step of M in one block of _TALLEST."""
-    # How the rows of a transposed `a` begin changes with M, and all its values share one menu.
-    any_m = problem._replace(n=coarse(problem.n), a=Operand(True, True) if problem.a.across else problem.a)
+    # All values of M share one menu, wherever the rows of a transposed `a` begin.
+    any_m = problem._replace(n=coarse(problem.n), a=Operand(True) if problem.a.across else problem.a)
     schedules, tiles = _menu(any_m, reads_tiles, block > 0)
     steps = np.arange(_ROW_STEP, _TALLEST + 1, _ROW_STEP) + block * _TALLEST
     times, splits = model.estimate(problem, np.concatenate([np.arange(1, _EXACT_ROWS + 1), steps]), tiles)
@@ -157,19 +160,34 @@ def _plain_schedules(held: int, stream_k: bool) -> list[tuple[Schedule, int]]:
 def _menu(problem: Problem, reads_tiles: bool, is_taller: bool) -> tuple[list[Schedule], Tiles]:
     """The few schedules that between them come closest to the best at every M."""
     everything, tiles = candidates(problem, reads_tiles)
-    times, _ = model.estimate(problem, _HEIGHTS, tiles)
-    regrets = times / times.min(axis=1, keepdims=True) - 1
-    # One bad M counts for more than many slightly slow ones.
-    regrets += 10 * regrets**2
-    regrets[_HEIGHTS & (_HEIGHTS - 1) == 0] *= _ROUND_WEIGHT
+    regrets = _regrets(problem, _HEIGHTS, tiles)
     # Decoding is too common to leave to a compromise, and so are large batches. The best for each always stays.
-    chosen = [int(times[at - 1].argmin()) for at in np.searchsorted(_HEIGHTS, _KEPT_HEIGHTS, "right")]
+    chosen = [int(regrets[at - 1].argmin()) for at in np.searchsorted(_HEIGHTS, _KEPT_HEIGHTS, "right")]
     # Each round adds the schedule that helps most, and later rounds replace the oldest. A split adds a second kernel.
     for _ in range(3 * _MOST_VARIANTS):
         if len(chosen) == _MOST_VARIANTS - 1:
             del chosen[len(_KEPT_HEIGHTS)]
-        chosen.append(int(np.minimum(regrets, regrets[:, chosen].min(axis=1, keepdims=True)).sum(axis=0).argmin()))
+        chosen.append(_best_addition(regrets, chosen))
+    if is_taller:
+        regrets = _regrets(problem, _TALLER_HEIGHTS, tiles)
+        for _ in range(_TALLER_VARIANTS):
+            chosen.append(_best_addition(regrets, chosen))
     schedules = [everything[at] for at in chosen]
-    # Taller products have so many waves that a ping-pong tile is often best, and the last wave decides which.
-    schedules += [schedule for schedule in everything if is_taller and schedule.pingpong]
     return schedules, as_tiles(schedules, problem.itemsize, problem.accumulators)
+
+
+def _regrets(problem: Problem, heights: NDArray[Any], tiles: Tiles) -> NDArray[Any]:
+    """For each M and each schedule, how much it matters that this one is slower than the best."""
+    is_round = heights & (heights - 1) == 0
+    if problem.a.across:
+        # The rows of a transposed `a` are as long as M, so they begin within lines or sectors for some values.
+        fault = np.where(is_round, 0, np.arange(len(heights)) % 3)[:, None]
+        problem = problem._replace(a=Operand(True, fault > 0, fault > 1))
+    times, _ = model.estimate(problem, heights, tiles)
+    regrets = times / times.min(axis=1, keepdims=True) - 1
+    # One bad M counts for more than many slightly slow ones.
+    return np.asarray((regrets + 10 * regrets**2) * np.where(is_round, _ROUND_WEIGHT, 1)[:, None])
+
+
+def _best_addition(regrets: NDArray[Any], chosen: list[int]) -> int:
+    return int(np.minimum(regrets, regrets[:, chosen].min(axis=1, keepdims=True)).sum(axis=0).argmin())
