@@ -53,6 +53,7 @@ PIPELINES = {
         "spread-results": "layout.spread_results",
         "plan-loops": "schedule.plan_loops",
         "reorder-loops": "schedule.reorder_loops",
+        "hold-operands": "schedule.hold_operands",
         "interleave-tiles": "schedule.interleave_tiles",
         "run-mmas-ahead": "schedule.run_mmas_ahead",
         "run-copies-ahead": "schedule.run_copies_ahead",
@@ -62,6 +63,7 @@ PIPELINES = {
     Stage.PLACED: {
         "place-tmem": "memory.place_tmem",
         "place-shared": "memory.place_shared",
+        "prefetch-held-loads": "schedule.prefetch_held_loads",
         "insert-sync": "sync.insert_sync",
         "take-turns": "schedule.take_turns",
     },
@@ -88,9 +90,11 @@ _OPTIONAL = {
     "spread-results",
     "plan-loops",
     "reorder-loops",
+    "hold-operands",
     "run-mmas-ahead",
     "run-copies-ahead",
     "prefetch-before-waits",
+    "prefetch-held-loads",
     "take-turns",
 }
 

@@ -7,9 +7,11 @@ from collections.abc import Hashable
 from mlir import ir
 from mlir.dialects import scf
 
+from tilewright.core.targets import WARPGROUP_WARPS
 from tilewright.dialect import ops as tw
 from tilewright.dialect.locations import error_at, note_at
 from tilewright.pipelines.analysis.buffers import RingEnds
+from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import ancestors, constant_of
 
 _DEEPEST = 40
@@ -78,3 +80,9 @@ def joins_warpgroups(op: object) -> bool:
         or isinstance(op, tw.TakeTurn | tw.AllGather | tw.JoinParts | tw.HandIn)
         or (isinstance(op, tw.Barrier) and not op.warp)
     )
+
+
+def may_take_turns(kernel: Kernel, loop: ir.OpView) -> bool:
+    options = kernel.options
+    is_allowed = options.turns != 0 and options.overlap != 0 and not options.pingpong
+    return is_allowed and bool(kernel.roles) and kernel.role_around(loop).warps > WARPGROUP_WARPS

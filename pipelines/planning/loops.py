@@ -19,6 +19,8 @@ _MOST_ORDERS = 24
 _FEW_REGISTERS = 8
 # A new order must gain this much. Rotating must gain more, since it copies code and leaves the ends unoverlapped.
 _REORDERING_GAIN, _ROTATION_GAIN = 1.01, 1.04
+# Groups can take turns only if each starts all its products together. Otherwise they drift into one another's way.
+_WITHOUT_TURNS = 1.05
 
 
 class Kind(enum.Enum):
@@ -61,6 +63,7 @@ class Limits(NamedTuple):
     groups: int
     has_slots: Callable[[Mapping[object, int]], bool]
     may_rotate: bool
+    may_take_turns: bool = False
 
 
 class Plan(NamedTuple):
@@ -247,7 +250,13 @@ class _Rotation:
             started += [at] if step.kind is Kind.START else []
             actions.append(Action(step.cost, started[::-1].index(step.partner) if step.kind is Kind.FINISH else None))
         cycles = timeline(actions, rounds=1).shared_by(self._limits.groups)
+        if self._limits.may_take_turns and not self._starts_together(order):
+            cycles *= _WITHOUT_TURNS
         return Plan(order, self._late, cycles, max(self._pressures(order)), self._slots(order))
+
+    def _starts_together(self, order: Sequence[int]) -> bool:
+        kinds = [self._steps[at].kind for at in order]
+        return Kind.START not in kinds[kinds.index(Kind.FINISH) :]
 
     def _pressures(self, order: Sequence[int]) -> list[int]:
         """The registers that are live after each step. A result may take those of an operand that dies."""

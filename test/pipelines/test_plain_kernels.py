@@ -25,9 +25,15 @@ SIZES = {
     "sparse_attention": (1, 3, 2, 64),
     "gated_linear": (1, 130, 64),
     "index_scores": (2, 200, 64),
+    "gated_layer": (130, 120, 72),
+    "expert_rows": (3, 140, 72, 136),
+    "scaled_blocks": (132, 72, 144),
+    "gaussian_sums": (100, 260, 64),
+    "biased_attention": (1, 136, 64),
+    "relu_weight_gradient": (136, 72, 100),
 }
 # Beside their operands, these load vectors that some targets leave to the threads.
-WITH_SMALL_VECTORS = "nearest", "query_gradient", "index_scores"
+WITH_SMALL_VECTORS = "nearest", "query_gradient", "index_scores", "expert_rows", "gaussian_sums"
 
 
 def run(name, **options):
@@ -67,7 +73,7 @@ def test_a_plan_changes_no_bit():
 
 
 def test_pages_land_in_the_operand_without_passing_through_registers():
-    ptx = compiled("paged_prefill", "sm_90a").ptx
+    ptx = compiled("paged_prefill", "sm_90a", overlap=False).ptx
     assert "ldmatrix" not in ptx
     assert "ld.shared.v" not in ptx
 

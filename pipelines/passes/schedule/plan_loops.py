@@ -14,6 +14,7 @@ from tilewright.pipelines.analysis.copies import MOST_UNROLLED
 from tilewright.pipelines.analysis.costs import OTHER_REGISTERS, registers_around
 from tilewright.pipelines.analysis.dependences import Dependences, awaited_products
 from tilewright.pipelines.analysis.flow import is_loop
+from tilewright.pipelines.analysis.turns import may_take_turns
 from tilewright.pipelines.analysis.views import GlobalAccesses, is_global_access
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.lowering.roles import most_registers
@@ -55,6 +56,7 @@ def _plan(kernel: Kernel, loop: ir.OpView, products: int, tensors: GlobalAccesse
         groups=kernel.warps * kernel.compute_roles // WARPGROUP_WARPS,
         has_slots=functools.partial(_has_slots, kernel),
         may_rotate=graph.may_rotate,
+        may_take_turns=may_take_turns(kernel, loop),
     )
     plan, forgone = loops.choose(graph.steps, limits)
     kernel.decide("tile_registers", max(kernel.decision("tile_registers", 1), around + plan.registers))

@@ -9,7 +9,7 @@ from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.costs import timeline_of
 from tilewright.pipelines.analysis.dependences import awaited_products
 from tilewright.pipelines.analysis.flow import is_loop
-from tilewright.pipelines.analysis.turns import joins_warpgroups
+from tilewright.pipelines.analysis.turns import joins_warpgroups, may_take_turns
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import after, before, body_of
 from tilewright.pipelines.passes.registry import kernel_pass
@@ -25,11 +25,9 @@ def take_turns(kernel: Kernel) -> None:
 
     This applies where an iteration starts all its wgmmas together, and no barrier brings the warpgroups back in step.
     """
-    if kernel.options.turns == 0 or kernel.options.overlap == 0 or kernel.options.pingpong or not kernel.roles:
-        return
     for loop in filter(is_loop, kernel.walk()):
         products = awaited_products(loop)
-        if products and kernel.role_around(loop).warps > WARPGROUP_WARPS and _gains(kernel, loop, products):
+        if products and may_take_turns(kernel, loop) and _gains(kernel, loop, products):
             with before(products[0]):
                 tw.TakeTurn()
             with after(products[-1]):
@@ -41,7 +39,7 @@ def _gains(kernel: Kernel, loop: ir.OpView, products: list[tw.Wgmma]) -> bool:
         return False
     statements = itertools.dropwhile(lambda op: op != products[0], body_of(loop))
     between = itertools.takewhile(lambda op: op != products[-1], statements)
-    if len(products) < 2 or any(isinstance(op, tw.WgmmaWait) or op.regions for op in between):
+    if any(isinstance(op, tw.WgmmaWait) or op.regions for op in between):
         return False
     times = timeline_of(kernel, loop)
     share = max(times.load(Unit.ARITHMETIC), times.load(Unit.SPECIAL)) / times.load(Unit.TENSOR)
