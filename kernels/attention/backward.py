@@ -1,7 +1,9 @@
 """Attention's backward pass. One kernel walks the queries of each tile of keys, and adds to the queries' gradients as
-it goes. For wide heads, and to repeat bit for bit, a second kernel walks the keys of each tile of queries instead.
+it goes. For wide heads, for few keys, and to repeat bit for bit, a kernel before it walks the keys of each tile of
+queries instead.
 """
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -12,13 +14,16 @@ _ROWS = 32
 
 
 class Saved(NamedTuple):
-    """The operands, the result's gradient, and each query's `shift` and `overlap` of result and gradient."""
+    """The operands, the results and their gradients. The first kernel writes each query's `shift` and `overlap`."""
 
     q: Any
     k: Any
     v: Any
-    shift: Any
+    out: Any
+    lse: Any
     grad: Any
+    lse_grad: Any
+    shift: Any
     overlap: Any
 
 
@@ -42,17 +47,23 @@ class _Learned:
             self.gradient.atomic("add", index, share)
 
 
+def _prepare(saved: Saved, rules: Rules, of_head: Any, m: Any, given: tw.Tile) -> tuple[tw.Tile, tw.Tile]:
+    """Stores and gives the shifts and overlaps of the queries whose results have the gradient `given`."""
+    rows, results = given.shape[0], of_head(saved.out).load((m, 0), given.shape)
+    overlaps = tw.sum(results.to(tw.float32) * given.to(tw.float32), 1)
+    overlaps = overlaps if saved.lse_grad is None else overlaps - of_head(saved.lse_grad).load(m, rows)
+    shifts = rules.shift(of_head(saved.lse).load(m, rows))
+    of_head(saved.shift).store(m, shifts)
+    of_head(saved.overlap).store(m, overlaps)
+    return shifts, overlaps
+
+
 @tw.jit(dependent=True)
-def preparing_kernel(forward: Any, saved: Saved, sums: tw.Tensor | None, rules: Rules, dims: tw.constexpr) -> None:
-    """`forward` is the result, its log-sum-exp and that one's gradient. Tensors are (batch, heads, queries, ...)."""
-    (out, lse, lse_grad), (D, DV) = forward, dims
-    for b, h, m in tw.tiles(lse.shape, (1, 1, _ROWS)):
-        results, given = (each[b, h].load((m, 0), (_ROWS, DV)).to(tw.float32) for each in (out, saved.grad))
-        total = tw.sum(results * given, 1)
-        saved.overlap[b, h].store(m, total if lse_grad is None else total - lse_grad[b, h].load(m, _ROWS))
-        saved.shift[b, h].store(m, rules.shift(lse[b, h].load(m, _ROWS)))
-        if sums is not None:
-            sums[b, h].store((m, 0), tw.zeros((_ROWS, D)))
+def preparing_kernel(saved: Saved, sums: tw.Tensor, rules: Rules, dims: tw.constexpr) -> None:
+    """Tensors are (batch, heads, queries, ...)."""
+    for b, h, m in tw.tiles(sums.shape[:3], (1, 1, _ROWS)):
+        _prepare(saved, rules, itemgetter((b, h)), m, saved.grad[b, h].load((m, 0), (_ROWS, dims[1])))
+        sums[b, h].store((m, 0), tw.zeros((_ROWS, dims[0])))
 
 
 @tw.jit(dependent=True)
@@ -131,7 +142,7 @@ def _key_gradients(own: Sequence, saved: Saved, results: Any, rules: Rules, tile
             own.keys_of(tensor, head).store((n, 0), total)
 
 
-@tw.jit
+@tw.jit(dependent=True)
 def query_gradients_kernel(saved: Saved, dq: Any, learned: Any, layout: Any, rules: Rules, tile: tw.constexpr) -> None:
     """`learned` has an f32 gradient to add to, or None, for each of the score function's extras."""
     q, BM = saved.q, tile[0]
@@ -148,18 +159,21 @@ def _query_gradients(
     own: Sequence, saved: Saved, dq: Any, learned: Any, rules: Rules, tile: Any, h: Any, m: Any
 ) -> None:
     (BM, BN, D, DV), head = tile, h // (saved.q.shape[-3] // saved.k.shape[-3])
-    q, shift, grad, overlap = (own.rows_of(each)[h] for each in (saved.q, saved.shift, saved.grad, saved.overlap))
-    queries, given = q.load((m, 0), (BM, D)), grad.load((m, 0), (BM, DV))
-    shifts, overlaps, total = shift.load(m, BM)[:, None], overlap.load(m, BM)[:, None], tw.zeros((BM, D))
-    start, stop = rules.keys_seen(own, m, BM)
+
+    def of_head(tensor: tw.Tensor) -> Any:
+        return own.rows_of(tensor)[h]
+
+    queries, given = of_head(saved.q).load((m, 0), (BM, D)), of_head(saved.grad).load((m, 0), (BM, DV))
+    shifts, overlaps = (each[:, None] for each in _prepare(saved, rules, of_head, m, given))
+    (start, stop), total = rules.keys_seen(own, m, BM), tw.zeros((BM, D))
     for n in range(max(start // BN * BN, 0), stop, BN):
         keys, values = own.load(saved.k, head, (n, 0), (BN, D)), own.load(saved.v, head, (n, 0), (BN, DV))
         at = Place(own, h, m + tw.arange(BM)[:, None], n + tw.arange(BN)[None, :])
-        mask = None if rules.mask is None else own.rows_of(rules.mask)[h].load((m, own.first_key + n), (BM, BN))
+        mask = None if rules.mask is None else of_head(rules.mask).load((m, own.first_key + n), (BM, BN))
         pairs = zip(rules.extra, learned, strict=True)
         noting = rules._replace(extra=tuple(each if to is None else _Learned(each, to) for each, to in pairs))
         products = tw.dot(queries, keys.T)
         scores, weights = _weights(noting, at, products, mask, shifts)
         along = rules.dropped(tw.dot(given, values.T), at) - overlaps
         total = tw.dot(_changes(noting, products, scores, weights * along).to(saved.q.dtype), keys, total)
-    own.rows_of(dq)[h].store((m, 0), total * last_factor(rules))
+    of_head(dq).store((m, 0), total * last_factor(rules))

@@ -86,12 +86,16 @@ def _backward(tensors: Any, results: Any, learned: Any, layout: Any, mask: Any, 
     rules, device = checks.rules(q.shape[-1], *chosen).with_mask(mask), tw.device_of(q)
     is_plain = all(each is None for each in (mask, rules.score, rules.dropout))
     for_keys, for_queries = schedule.backward_tiles(q, v, is_plain, device)
-    saved = backward.Saved(q, k, v, new(*lse.shape), grad, new(*lse.shape))
+    saved = backward.Saved(q, k, v, out, lse, grad, lse_grad, new(*lse.shape), new(*lse.shape))
     # The sums of wide heads do not fit on an SM together.
     is_wide = max(for_keys[2:]) > schedule.WIDEST_PAIR
-    sums = None if must_repeat or is_wide or any(each is not None for each in learned) else new(*q.shape)
-    forward = batched(out, lse, lse_grad)
-    backward.preparing_kernel(forward, backward.Saved(*batched(*saved)), *batched(sums), rules, for_keys[2:])
+    sequences = max(tw.as_array(layout.k_ends).shape[0], 1) if is_packed else 1
+    is_short = is_plain and schedule.sees_few_keys(q, k, sequences, rules, device)
+    sums = None if must_repeat or is_wide or is_short or any(each is not None for each in learned) else new(*q.shape)
+    if sums is None:
+        backward.query_gradients_kernel(saved, dq, learned, layout, rules, for_queries)
+    else:
+        backward.preparing_kernel(backward.Saved(*batched(*saved)), *batched(sums), rules, for_keys[2:])
 
     shares = 1
     if layout[-1] is None and 0 not in k.shape:
@@ -104,8 +108,6 @@ def _backward(tensors: Any, results: Any, learned: Any, layout: Any, mask: Any, 
     for own, whole, dim in zip(parts, (dk, dv), for_keys[2:], strict=True) if shares > 1 else ():
         backward.finishing_kernel(own.reshape(*k.shape[:2], shares, *whole.shape[2:]), whole, 1.0, dim)
 
-    if sums is None:
-        backward.query_gradients_kernel(saved, dq, learned, layout, rules, for_queries)
-    else:
+    if sums is not None:
         sums, dq = batched(sums, dq)
         backward.finishing_kernel(sums[:, :, None], dq, backward.last_factor(rules), for_keys[2])

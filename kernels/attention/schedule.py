@@ -40,6 +40,8 @@ _SWAPPED_ROWS = 8, 16
 _DECODING_BYTES, _LEAST_DECODING_STAGES = 64 << 10, 4
 # The backward pass sums the gradients of keys and values together for heads up to this size.
 WIDEST_PAIR = 128
+# Up to so many keys for each query, two more products cost less than clearing, adding to and rounding its f32 sums.
+_MOST_KEYS_WALKED_TWICE = 2304
 # It slows by this share if each query head leaves its own sums.
 _SHARE_COST = 0.2
 # Uneven tiles soon fall out of step. L2 then holds their queries only if each has few heads.
@@ -171,6 +173,15 @@ def backward_tiles(q: tw.Array, v: tw.Array, is_plain: bool, device: tw.Device) 
         held, walked = (128, 48) if is_plain and _family(device) == "wgmma" else (64, 64)
     queries = 128 if head <= 64 and is_plain and held == 128 else walked
     return (queries, held, *dims), (held, walked, *dims)
+
+
+def sees_few_keys(q: tw.Array, k: tw.Array, sequences: int, rules: Rules, device: tw.Device) -> bool:
+    """Whether the gradients of queries are quicker from a kernel of their own. Each row of `k` has so many `sequences`."""
+    keys = k.shape[-2] // sequences
+    if rules.right is not None:
+        keys = keys - min(q.shape[-2] // sequences, keys) // 2 + rules.right
+        keys = keys if rules.left is None else min(keys, rules.left + rules.right)
+    return _family(device) == "wgmma" and q.dtype.bits == 16 and bool(keys <= _MOST_KEYS_WALKED_TWICE)
 
 
 def _family(device: tw.Device) -> str | None:
