@@ -10,83 +10,13 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.kernels.as_rows import as_rows
+from tilewright.kernels.gemm import logits
 from tilewright.kernels.gemm.matmul import matmul
 
-_MERGED_ROWS = 1024
 # The backward pass holds the gradient of about this many logits at once.
 _SLAB_ELEMENTS = 1 << 26
 # Each slab of rows rounds the weights' gradient once more, so there are few.
 _ROW_SLABS, _LARGEST_ROW_SLAB = 4, 1 << 29
-_CHANGED_ROWS = 32
-
-
-@tw.jit
-def logits_kernel(x: Any, w: Any, labels: tw.Tensor, parts: tw.Tensor, kept: Any, tile: tw.constexpr) -> None:
-    """`parts` is (2, splits, rows). For each share of the vocabulary it gets the log-sum-exp, and the label's logit.
-
-    `kept` gets each tile's weights, and the top logits that they are relative to. Rounded logits would be less exact.
-    """
-    BM, BN, BK = tile
-    share = tw.cdiv(w.shape[0], parts.shape[1] * BN) * BN
-    for split, m in tw.tiles(parts.shape[1:], (1, BM)):
-        wanted = tw.clip(labels.load(m, BM).to(tw.int64), -1, w.shape[0]).to(tw.int32)[:, None]
-        top, total, picked = tw.full(BM, -3e38, tw.float32), tw.zeros(BM), tw.zeros(BM)
-        for n in range(split * share, min((split + 1) * share, w.shape[0]), BN):
-            logits = tw.zeros((BM, BN), tw.float32)
-            for k in range(0, x.shape[1], BK):
-                logits = tw.dot(x.load((m, k), (BM, BK)), w.load((n, k), (BN, BK)).T, logits)
-            logits = tw.where(tw.arange(BN) < w.shape[0] - n, logits, -math.inf)
-            picked += tw.sum(tw.where(tw.arange(BN) == wanted - n, logits, 0), 1)
-            new_top = tw.maximum(top, tw.max(logits, 1))
-            weights = tw.exp(logits - new_top[:, None])
-            top, total = new_top, total * tw.exp(top - new_top) + tw.sum(weights, 1)
-            if kept is not None:
-                kept[0].store((m, n), weights)
-                kept[1][n // BN].store(m, top)
-        parts[0, split].store(m, top + tw.log(total))
-        parts[1, split].store(m, picked)
-
-
-@tw.jit
-def mean_loss_kernel(
-    parts: tw.Tensor,
-    labels: tw.Tensor,
-    lse: tw.Tensor,
-    loss: tw.Tensor,
-    count: tw.Tensor,
-    classes: tw.Tile,
-    ignored: tw.Tile,
-) -> None:
-    for _ in tw.tiles((1,), (1,)):
-        losses, counted = tw.zeros(_MERGED_ROWS), tw.zeros(_MERGED_ROWS)
-        for m in range(0, lse.shape[0], _MERGED_ROWS):
-            top, total, picked = (
-                tw.full(_MERGED_ROWS, -3e38, tw.float32),
-                tw.zeros(_MERGED_ROWS),
-                tw.zeros(_MERGED_ROWS),
-            )
-            for split in range(parts.shape[1]):
-                own = parts[0, split].load(m, _MERGED_ROWS)
-                new_top = tw.maximum(top, own)
-                top, total = new_top, total * tw.exp(top - new_top) + tw.exp(own - new_top)
-                picked += parts[1, split].load(m, _MERGED_ROWS)
-            lse.store(m, top + tw.log(total))
-            wanted = labels.load(m, _MERGED_ROWS).to(tw.int64)
-            counts = (wanted != ignored) & (m + tw.arange(_MERGED_ROWS) < lse.shape[0])
-            own_loss = tw.where((wanted >= 0) & (wanted < classes), top + tw.log(total) - picked, math.nan)
-            losses, counted = losses + tw.where(counts, own_loss, 0), counted + counts
-        loss[0], count[0] = tw.sum(losses) / tw.sum(counted), tw.sum(counted)
-
-
-@tw.jit
-def change_kernel(kept: Any, lse: tw.Tensor, labels: tw.Tensor, ignored: tw.Tile, BN: tw.constexpr) -> None:
-    """Turns the weights that `logits_kernel` has kept into the logits' gradient."""
-    (weights, tops), BM = kept, _CHANGED_ROWS
-    for m, n in tw.tiles(weights.shape, (BM, BN)):
-        factor, label = tw.exp(tops[n // BN].load(m, BM) - lse.load(m, BM)), labels.load(m, BM).to(tw.int64)
-        column = tw.clip(label - n, -1, BN).to(tw.int32)[:, None]
-        change = weights.load((m, n), (BM, BN)).to(tw.float32) * factor[:, None] - (tw.arange(BN) == column)
-        weights.store((m, n), tw.where((label == ignored)[:, None], 0, change))
 
 
 @tw.jit
@@ -119,37 +49,54 @@ def _takes_mean_early(w: Any) -> bool:
     return tw.as_dtype(w.dtype) != tw.float16
 
 
+def _times(total: tw.Tile, factor: tw.Tile) -> tw.Tile:
+    """An ignored row has a gradient of zero, whatever its logits are."""
+    return tw.where(factor == 0, 0, total * factor)
+
+
 @tw.launcher(dynamic=True, shape=lambda x, *_: [(), (math.prod(x.shape[:-1]),), ()], name="linear_cross_entropy")
 def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any = None) -> tuple[Any, Any, Any]:
     """The loss, each row's log-sum-exp, and how many rows count. `sums` get the gradients, but for a factor."""
-    rows, weights, flat = _checked(x, w, labels, ignore_index)
-    (count_of_rows, _), classes = rows.shape, weights.shape[0]
-    tile = (32, 64, 32) if rows.dtype == tw.float32 else (128, 256, 64)
-    slab = count_of_rows if sums is None else tw.cdiv(count_of_rows, _ROW_SLABS * tile[0]) * tile[0]
-    splits = max(min(tw.device_of(rows).sms // max(tw.cdiv(slab, tile[0]), 1), tw.cdiv(classes, tile[1])), 1)
-    parts = tw.as_array(tw.empty((2, splits, count_of_rows), tw.float32, like=x))
-    loss, lse, count = (tw.empty(shape, tw.float32, like=x) for shape in ((), (count_of_rows,), ()))
+
+    def new(*shape: int, dtype: tw.DType = tw.float32) -> tw.Array:
+        """Rows are padded to whole lines of L2."""
+        return tw.as_array(tw.empty((*shape[:-1], tw.cdiv(shape[-1], 64) * 64), dtype, like=x))[..., : shape[-1]]
+
+    inputs, weights, flat = _checked(x, w, labels, ignore_index)
+    (height, width), classes = inputs.shape, weights.shape[0]
+    tile = (32, 64, 32) if inputs.dtype == tw.float32 else (128, 256, 64)
+    slab = height if sums is None else tw.cdiv(height, _ROW_SLABS * tile[0]) * tile[0]
+    loss, lse, count = (tw.empty(shape, tw.float32, like=x) for shape in ((), (height,), ()))
+    every_row, parts = logits.Rows(flat, *(new(height) for _ in range(3))), new(2, tw.cdiv(classes, tile[1]), slab)
     totals = tw.as_array(loss)[None], tw.as_array(count)[None], classes, ignore_index
     if sums is None:
-        logits_kernel(rows, weights, flat, parts, None, tile)
-        mean_loss_kernel(parts, flat, lse, *totals)
-    else:
-        dx, dw = (None if each is None else tw.as_array(each) for each in sums)
-        held = tw.as_array(tw.empty((slab, tw.cdiv(classes, 64) * 64), rows.dtype, like=x))
-        tops = tw.as_array(tw.empty((tw.cdiv(classes, tile[1]), slab), tw.float32, like=x))
-        for number in (number for number in range(_ROW_SLABS) if number * slab < count_of_rows):
-            own = slice(number * slab, (number + 1) * slab)
-            change, own_lse = held[: rows[own].shape[0], :classes], tw.as_array(lse)[own]
-            logits_kernel(rows[own], weights, flat[own], parts[..., own], (change, tops), tile)
-            is_last = (number + 1) * slab >= count_of_rows
-            merged = slice(None) if is_last else own
-            mean_loss_kernel(parts[..., merged], flat[merged], tw.as_array(lse)[merged], *totals)
-            change_kernel((change, tops), own_lse, flat[own], ignore_index, tile[1])
-            if dx is not None:
-                matmul(change, weights, out=as_rows(dx)[own])
-            if dw is not None:
-                extras = dw if number else None, count if is_last and _takes_mean_early(weights) else None
-                matmul(change.T, rows[own], *extras, epilogue=_added, out=dw)
+        logits.logits_kernel(inputs, weights, every_row, (parts[0], parts[1]), None, tile)
+        logits.merge_kernel((parts[0], parts[1]), every_row, lse)
+        logits.mean_loss_kernel(every_row, *totals)
+        return loss, lse, count
+
+    dx, dw = (None if each is None else tw.as_array(each) for each in sums)
+    held = (
+        new(slab, classes, dtype=inputs.dtype),
+        new(slab),
+        None if dw is None else new(slab, width, dtype=inputs.dtype),
+    )
+    for number in (number for number in range(_ROW_SLABS) if number * slab < height):
+        own, is_last = slice(number * slab, (number + 1) * slab), (number + 1) * slab >= height
+        rows, size = logits.Rows(*(each[own] for each in every_row)), inputs[own].shape[0]
+        change, factors, scaled = (None if each is None else each[:size] for each in held)
+        own_parts = parts[0, :, :size], parts[1, :, :size]
+        logits.logits_kernel(inputs[own], weights, rows, own_parts, change, tile)
+        logits.merge_kernel(own_parts, rows, tw.as_array(lse)[own])
+        if is_last:
+            logits.mean_loss_kernel(every_row, *totals)
+        logits.change_kernel(change, own_parts[0], rows, tile[1])
+        logits.factor_kernel(inputs[own], rows, factors, scaled, ignore_index)
+        if dx is not None:
+            matmul(change, weights, factors[:, None], epilogue=_times, out=as_rows(dx)[own])
+        if dw is not None:
+            extras = dw if number else None, count if is_last and _takes_mean_early(weights) else None
+            matmul(change.T, scaled, *extras, epilogue=_added, out=dw)
     return loss, lse, count
 
 
@@ -162,8 +109,8 @@ def _forward(x: Any, w: Any, labels: Any, ignore_index: int = -100) -> tuple[Any
     return loss, (*saved, deque([sums] if sums else []))
 
 
-def _logit_gradient(logits: tw.Tile, lse: tw.Tile, label: tw.Tile, column: tw.Tile, ignored: tw.Tile) -> tw.Tile:
-    return tw.where(label == ignored, 0, tw.exp(logits - lse) - (label == column))
+def _logit_gradient(logit: tw.Tile, lse: tw.Tile, label: tw.Tile, column: tw.Tile, ignored: tw.Tile) -> tw.Tile:
+    return tw.where(label == ignored, 0, tw.exp(logit - lse) - (label == column))
 
 
 def _scaled(total: tw.Tile, grad: tw.Tile, count: tw.Tile | float, so_far: tw.Tile | None = None) -> tw.Tile:

@@ -1,0 +1,116 @@
+"""The kernels of `linear_cross_entropy`.
+
+Each tile of logits becomes weights, `exp(logit - base)`, with a base for each of its rows. Rounded logits would be less
+exact. Bases are coarse, so most often all the tiles of a row have the same one. The weights then lack only a factor for
+each row, and the label's element, to be the logits' gradient, and no pass has to rewrite them.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import tilewright as tw
+
+# A tile whose top logit lies from -24 to 40 has a base of zero. Its weights are far from the ends of f32's range.
+_BASE_STEP, _BELOW_BASE = 64, 24
+_LOWEST = -3e38
+_MERGED_TILE = (128, 16)
+_SUMMED_ROWS, _CHANGED_ROWS = 1024, 32
+_SCALED_TILE = (8, 512)
+
+
+class Rows(NamedTuple):
+    """For each row: its label and that one's logit, its greatest base, and the sum of its weights on that base."""
+
+    label: Any
+    picked: Any
+    base: Any
+    total: Any
+
+
+def _is_narrow(dtype: tw.DType) -> bool:
+    """f16 has no range to spare, so its bases are the top logits themselves, and its weights are always rewritten."""
+    return dtype == tw.float16
+
+
+def _column_of(label: tw.Tile, first: Any, count: int) -> tw.Tile:
+    return tw.clip(label.to(tw.int64) - first, -1, count).to(tw.int32)
+
+
+@tw.jit(dependent=True)
+def logits_kernel(x: Any, w: Any, rows: Rows, parts: Any, kept: tw.Tensor | None, tile: tw.constexpr) -> None:
+    """`parts` get the bases and the sums of the weights, as (tiles, rows). `kept` gets the weights."""
+    (BM, BN, BK), (bases, totals) = tile, parts
+    for m, n in tw.tiles((x.shape[0], w.shape[0]), (BM, BN)):
+        column, logits = _column_of(rows.label.load(m, BM), n, BN), tw.zeros((BM, BN), tw.float32)
+        for k in range(0, x.shape[1], BK):
+            logits = tw.dot(x.load((m, k), (BM, BK), unpadded=0), w.load((n, k), (BN, BK), unpadded=0).T, logits)
+        picked = tw.sum(tw.where(tw.arange(BN) == column[:, None], logits, 0), 1)
+        rows.picked[tw.where((column >= 0) & (column < BN), m + tw.arange(BM), -1)] = picked
+        logits = tw.where(tw.arange(BN) < w.shape[0] - n, logits, -math.inf)
+        top = tw.maximum(tw.max(logits, 1), _LOWEST)
+        base = top if _is_narrow(x.dtype) else tw.floor((top + _BELOW_BASE) / _BASE_STEP) * _BASE_STEP
+        weights = tw.exp(logits - base[:, None])
+        bases[n // BN].store(m, base)
+        totals[n // BN].store(m, tw.sum(weights, 1))
+        if kept is not None:
+            kept.store((m, n), weights)
+
+
+@tw.jit(dependent=True)
+def merge_kernel(parts: Any, rows: Rows, lse: tw.Tensor) -> None:
+    (bases, totals), (TILES, BM) = parts, _MERGED_TILE
+    for (m,) in tw.tiles(lse.shape, (BM,)):
+        base, total = tw.full(BM, _LOWEST, tw.float32), tw.zeros(BM)
+        for t in range(0, bases.shape[0], TILES):
+            own = bases.load((t, m), _MERGED_TILE, fill=_LOWEST)
+            higher = tw.maximum(base, tw.max(own, 0))
+            added = tw.sum(totals.load((t, m), _MERGED_TILE) * tw.exp(own - higher), 0)
+            base, total = higher, total * tw.exp(base - higher) + added
+        rows.base.store(m, base)
+        rows.total.store(m, total)
+        lse.store(m, base + tw.log(total))
+
+
+@tw.jit(dependent=True)
+def mean_loss_kernel(rows: Rows, loss: tw.Tensor, count: tw.Tensor, classes: tw.Tile, ignored: tw.Tile) -> None:
+    for _ in tw.tiles((1,), (1,)):
+        losses, counted = tw.zeros(_SUMMED_ROWS), tw.zeros(_SUMMED_ROWS)
+        for m in range(0, rows.label.shape[0], _SUMMED_ROWS):
+            label, picked, base, total = (each.load(m, _SUMMED_ROWS) for each in rows)
+            label = label.to(tw.int64)
+            counts = (label != ignored) & (m + tw.arange(_SUMMED_ROWS) < rows.label.shape[0])
+            own_loss = tw.where((label >= 0) & (label < classes), _loss_of(picked - base, total), math.nan)
+            losses, counted = losses + tw.where(counts, own_loss, 0), counted + counts
+        loss[0], count[0] = tw.sum(losses) / tw.sum(counted), tw.sum(counted)
+
+
+def _loss_of(logit: tw.Tile, total: tw.Tile) -> tw.Tile:
+    """The difference would lose a small loss's digits, and the quotient would overflow for a large one."""
+    difference = tw.log(total) - logit
+    return tw.where(difference < 1, tw.log(total / tw.exp(logit)), difference)
+
+
+@tw.jit(dependent=True)
+def change_kernel(weights: tw.Tensor, bases: tw.Tensor, rows: Rows, BN: tw.constexpr) -> None:
+    """Turns the weights into the logits' gradient, but for the factors of `factor_kernel`."""
+    BM = _CHANGED_ROWS
+    for m, n in tw.tiles(weights.shape, (BM, BN)):
+        label, picked, base, total = (each.load(m, BM) for each in rows)
+        column, own = _column_of(label, n, BN), bases[n // BN].load(m, BM)
+        if _is_narrow(weights.dtype) or tw.any((own != base) | ((column >= 0) & (column < BN))):
+            rebased = weights.load((m, n), (BM, BN)).to(tw.float32) * tw.exp(own - base)[:, None]
+            change = tw.where(tw.arange(BN) == column[:, None], (tw.exp(picked - base) - total)[:, None], rebased)
+            weights.store((m, n), change * (1 / total)[:, None] if _is_narrow(weights.dtype) else change)
+
+
+@tw.jit(dependent=True)
+def factor_kernel(x: tw.Tensor, rows: Rows, factors: tw.Tensor, scaled: tw.Tensor | None, ignored: tw.Tile) -> None:
+    """`scaled` gets each row of `x` times its factor."""
+    BM, BK = _SCALED_TILE
+    for (m,) in tw.tiles(factors.shape, (BM,)):
+        factor = 1.0 if _is_narrow(x.dtype) else 1 / rows.total.load(m, BM)
+        factor = tw.where(rows.label.load(m, BM).to(tw.int64) == ignored, 0.0, factor)
+        factors.store(m, factor)
+        if scaled is not None:
+            for k in range(0, x.shape[1], BK):
+                scaled.store((m, k), x.load((m, k), _SCALED_TILE).to(tw.float32) * factor[:, None])
