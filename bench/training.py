@@ -61,8 +61,8 @@ def main() -> int:
         for backend in ("inductor", "tilewright")
     ]
     # Each has a process of its own, so that nothing which one leaves behind counts against the other.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        (theirs, their_peak), (ours, our_peak) = (pool.submit(train, *run).result() for run in runs)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        (theirs, their_peak), (ours, our_peak) = pool.map(train, *zip(*runs, strict=True))
     print("step  Inductor  Tilewright")
     for step, (one, other) in enumerate(zip(theirs, ours, strict=True)):
         print(f"{step:4}  {one:8.4f}  {other:10.4f}")

@@ -155,3 +155,75 @@ def index_scores(q, k, weights, out, D: tw.constexpr, H: tw.constexpr = 64, BN: 
         heads, factors = q[t].load((0, 0), (H, D)), weights[t].load(0, H)[:, None]
         for n in range(0, k.shape[0], BN):
             out[t].store(n, tw.sum(tw.relu(heads @ k.load((n, 0), (BN, D)).T) * factors, 0))
+
+
+@tw.jit
+def gated_layer(x, gate, up, out, BK: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 128):
+    """The first half of a gated MLP."""
+    for m, n in tw.tiles(out.shape, (BM, BN)):
+        gates, ups = tw.zeros((BM, BN), tw.float32), tw.zeros((BM, BN), tw.float32)
+        for k in range(0, x.shape[1], BK):
+            rows = x.load((m, k), (BM, BK))
+            gates += rows @ gate.load((n, k), (BN, BK)).T
+            ups += rows @ up.load((n, k), (BN, BK)).T
+        out.store((m, n), gates * tw.sigmoid(gates) * ups)
+
+
+@tw.jit
+def expert_rows(x, w, tokens, experts, out, BK: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 128):
+    """A mixture of experts. Each block of sorted tokens meets one expert's weights."""
+    for m, n in tw.tiles(out.shape, (BM, BN)):
+        chosen, weights, acc = tokens.load(m, BM), w[experts[m // BM]], tw.zeros((BM, BN), tw.float32)
+        for k in range(0, x.shape[1], BK):
+            acc += x.gather(chosen, k, (BM, BK)) @ weights.load((n, k), (BN, BK)).T
+        out.store((m, n), acc)
+
+
+@tw.jit
+def scaled_blocks(x, w, x_scales, w_scales, out, B: tw.constexpr):
+    """An fp8 product with a scale for each run of a row of `x`, and for each square of `w`."""
+    for m, n in tw.tiles(out.shape, (B, B)):
+        acc = tw.zeros((B, B), tw.float32)
+        for k in range(0, x.shape[1], B):
+            scales = x_scales[k // B].load(m, B) * w_scales[n // B, k // B]
+            acc += (x.load((m, k), (B, B)) @ w.load((n, k), (B, B)).T) * scales[:, None]
+        out.store((m, n), acc)
+
+
+@tw.jit
+def gaussian_sums(x, y, lengths, values, out, D: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 128):
+    """A Gaussian kernel matrix times some vectors. `lengths` are the squared ones of `y`."""
+    for (m,) in tw.tiles(x.shape[:1], (BM,)):
+        points, acc = x.load((m, 0), (BM, D)), tw.zeros((BM, D), tw.float32)
+        own = tw.sum(points.to(tw.float32) * points, 1)[:, None]
+        for n in range(0, y.shape[0], BN):
+            distances = own + lengths.load(n, BN) - 2 * (points @ y.load((n, 0), (BN, D)).T)
+            acc += tw.exp(-distances).to(values.dtype) @ values.load((n, 0), (BN, D))
+        out.store((m, 0), acc)
+
+
+@tw.jit
+def biased_attention(q, k, v, bias, out, D: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 64):
+    """Attention with a bias for each pair, which all heads share."""
+    for h, m in tw.tiles(q.shape[:2], (1, BM)):
+        queries = (q[h].load((m, 0), (BM, D)) * D**-0.5).to(q.dtype)
+        top, total, acc = tw.full(BM, float("-inf"), tw.float32), tw.zeros(BM), tw.zeros((BM, D))
+        for n in range(0, k.shape[1], BN):
+            scores = queries @ k[h].load((n, 0), (BN, D)).T + bias.load((m, n), (BM, BN))
+            scores = tw.where(n + tw.arange(BN) < k.shape[1], scores, float("-inf"))
+            new = tw.maximum(top, tw.max(scores, 1))
+            weights, decay = tw.exp(scores - new[:, None]), tw.exp(top - new)
+            top, total = new, total * decay + tw.sum(weights, 1)
+            acc = acc * decay[:, None] + weights.to(v.dtype) @ v[h].load((n, 0), (BN, D))
+        out[h].store((m, 0), acc / total[:, None])
+
+
+@tw.jit
+def relu_weight_gradient(grad, hidden, x, out, BK: tw.constexpr, BM: tw.constexpr = 128, BN: tw.constexpr = 128):
+    """The gradient of a layer's weights, through the ReLU that follows it."""
+    for m, n in tw.tiles(out.shape, (BM, BN)):
+        acc = tw.zeros((BM, BN), tw.float32)
+        for t in range(0, x.shape[0], BK):
+            passed = tw.where(hidden.load((t, m), (BK, BM)) > 0, grad.load((t, m), (BK, BM)), 0)
+            acc += passed.T @ x.load((t, n), (BK, BN))
+        out.store((m, n), acc)

@@ -153,3 +153,66 @@ def index_scores(tokens: int, keys: int, dim: int) -> Problem:
         return _by_head(lambda heads, factors: factors @ (heads @ k.float().T).relu(), q, weights)
 
     return Problem((q, k, weights), torch.empty(tokens, keys), dim, (tokens,), (keys,), reference)
+
+
+def gated_layer(m: int, n: int, k: int) -> Problem:
+    x, gate, up = _normal(m, k), _normal(n, k, scale=k**-0.5), _normal(n, k, scale=k**-0.5)
+
+    def reference() -> Any:
+        return torch.nn.functional.silu(x.float() @ gate.float().T) * (x.float() @ up.float().T)
+
+    return Problem((x, gate, up), x.new_empty(m, n), 64, (_tiles(m) * _tiles(n),), (m, n, k), reference)
+
+
+def expert_rows(count: int, m: int, n: int, k: int) -> Problem:
+    x, w, tokens = _normal(m // 2, k), _normal(count, n, k), torch.randperm(m, dtype=torch.int32) // 2
+    experts = torch.randint(count, (_tiles(m),), dtype=torch.int32).sort().values
+
+    def reference() -> Any:
+        blocks = zip(tokens.split(128), experts.tolist(), strict=True)
+        return torch.cat([x[chosen].float() @ w[expert].float().T for chosen, expert in blocks])
+
+    grid, sizes = (_tiles(m) * _tiles(n),), (m // 2, m, n, k)
+    return Problem((x, w, tokens, experts), x.new_empty(m, n), 64, grid, sizes, reference)
+
+
+def scaled_blocks(m: int, n: int, k: int) -> Problem:
+    x, w = (torch.randn(rows, k).to(torch.float8_e4m3fn) for rows in (m, n))
+    x_scales, w_scales = torch.rand(_tiles(k), m) + 0.5, torch.rand(_tiles(n), _tiles(k)) + 0.5
+
+    def reference() -> Any:
+        of_x, of_w = (each.repeat_interleave(128, 1)[:, :k] for each in (x_scales.T, w_scales))
+        return (x.float() * of_x) @ (w.float() * of_w.repeat_interleave(128, 0)[:n]).T
+
+    out = torch.empty(m, n, dtype=torch.bfloat16)
+    return Problem((x, w, x_scales, w_scales), out, 128, (_tiles(m) * _tiles(n),), (m, n, k), reference)
+
+
+def gaussian_sums(rows: int, count: int, dim: int) -> Problem:
+    x, y, values = _normal(rows, dim, scale=dim**-0.5), _normal(count, dim, scale=dim**-0.5), _normal(count, dim)
+
+    def reference() -> Any:
+        return torch.cat(
+            [(-torch.cdist(part, y.float()).square()).exp() @ values.float() for part in x.float().split(4096)]
+        )
+
+    inputs = x, y, y.float().square().sum(1), values
+    return Problem(inputs, torch.empty_like(x), dim, (_tiles(rows),), (rows, count), reference)
+
+
+def biased_attention(heads: int, length: int, dim: int) -> Problem:
+    q, k, v, bias = *(_normal(heads, length, dim) for _ in range(3)), _normal(length, length)
+
+    def reference() -> Any:
+        return _by_head(lambda q, k, v: torch.softmax(q @ k.T * dim**-0.5 + bias, 1) @ v, q, k, v)
+
+    return Problem((q, k, v, bias), torch.empty_like(q), dim, (_tiles(length), heads), (length,), reference)
+
+
+def relu_weight_gradient(m: int, n: int, tokens: int) -> Problem:
+    grad, hidden, x = _normal(tokens, m), _normal(tokens, m), _normal(tokens, n)
+
+    def reference() -> Any:
+        return (grad * (hidden > 0)).float().T @ x.float()
+
+    return Problem((grad, hidden, x), x.new_empty(m, n), 64, (_tiles(m) * _tiles(n),), (m, n, tokens), reference)

@@ -190,3 +190,81 @@ def index_scores(q, k, weights, out, D: tl.constexpr, N, H: tl.constexpr = 64, B
         at = n + tl.arange(0, BN)
         scores = tl.maximum(tl.dot(heads, load(k, at, d, D, N).T), 0)
         tl.store(out + t * N + at, tl.sum(scores * factors, 0), at < N)
+
+
+@triton.jit
+def gated_layer(x, gate, up, out, BK: tl.constexpr, M, N, K, BM: tl.constexpr = 128, BN: tl.constexpr = 128):
+    down, across = banded(M, N, BM, BN)
+    gates, ups = tl.zeros((BM, BN), tl.float32), tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        depth = k + tl.arange(0, BK)
+        rows = load(x, down, depth, K, M)
+        gates += tl.dot(rows, load(gate, across, depth, K, N).T)
+        ups += tl.dot(rows, load(up, across, depth, K, N).T)
+    store(out, down, across, N, M, gates * tl.sigmoid(gates) * ups)
+
+
+@triton.jit
+def expert_rows(
+    x, w, tokens, experts, out, BK: tl.constexpr, T, M, N, K, BM: tl.constexpr = 128, BN: tl.constexpr = 128
+):
+    down, across = banded(M, N, BM, BN)
+    chosen, weights = tl.load(tokens + down, down < M, 0), w + tl.load(experts + tl.min(down) // BM) * N * K
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        depth = k + tl.arange(0, BK)
+        acc += tl.dot(load(x, chosen, depth, K, T), load(weights, across, depth, K, N).T)
+    store(out, down, across, N, M, acc)
+
+
+@triton.jit
+def scaled_blocks(x, w, x_scales, w_scales, out, B: tl.constexpr, M, N, K):
+    down, across = banded(M, N, B, B)
+    acc, own_scales = tl.zeros((B, B), tl.float32), w_scales + tl.min(across) // B * tl.cdiv(K, B)
+    for k in range(0, K, B):
+        depth = k + tl.arange(0, B)
+        scales = tl.load(x_scales + k // B * M + down, down < M, 0.0) * tl.load(own_scales + k // B)
+        acc += tl.dot(load(x, down, depth, K, M), load(w, across, depth, K, N).T) * scales[:, None]
+    store(out, down, across, N, M, acc)
+
+
+@triton.jit
+def gaussian_sums(x, y, lengths, values, out, D: tl.constexpr, M, N, BM: tl.constexpr = 128, BN: tl.constexpr = 128):
+    rows, d = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D)
+    points, acc = load(x, rows, d, D, M), tl.zeros((BM, D), tl.float32)
+    own = tl.sum(points.to(tl.float32) * points, 1)[:, None]
+    for n in range(0, N, BN):
+        at = n + tl.arange(0, BN)
+        distances = own + tl.load(lengths + at, at < N, 0.0)[None, :] - 2 * tl.dot(points, load(y, at, d, D, N).T)
+        acc += tl.dot(tl.exp(-distances).to(points.dtype), load(values, at, d, D, N))
+    store(out, rows, d, D, M, acc)
+
+
+@triton.jit
+def biased_attention(q, k, v, bias, out, D: tl.constexpr, S, BM: tl.constexpr = 128, BN: tl.constexpr = 64):
+    rows, d, head = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D), tl.program_id(1) * S * D
+    queries = (load(q + head, rows, d, D, S) * D**-0.5).to(q.dtype.element_ty)
+    top, total = tl.full((BM,), float("-inf"), tl.float32), tl.zeros((BM,), tl.float32)
+    acc = tl.zeros((BM, D), tl.float32)
+    for n in range(0, S, BN):
+        at = n + tl.arange(0, BN)
+        scores = tl.dot(queries, load(k + head, at, d, D, S).T) + load(bias, rows, at, S, S)
+        scores = tl.where((at < S)[None, :], scores, float("-inf"))
+        new = tl.maximum(top, tl.max(scores, 1))
+        weights, decay = tl.exp(scores - new[:, None]), tl.exp(top - new)
+        top, total = new, total * decay + tl.sum(weights, 1)
+        acc = acc * decay[:, None] + tl.dot(weights.to(queries.dtype), load(v + head, at, d, D, S))
+    store(out + head, rows, d, D, S, acc / total[:, None])
+
+
+@triton.jit
+def relu_weight_gradient(
+    grad, hidden, x, out, BK: tl.constexpr, M, N, T, BM: tl.constexpr = 128, BN: tl.constexpr = 128
+):
+    down, across = banded(M, N, BM, BN)
+    acc = tl.zeros((BM, BN), tl.float32)
+    for t in range(0, T, BK):
+        steps = t + tl.arange(0, BK)
+        passed = tl.where(load(hidden, steps, down, M, T) > 0, load(grad, steps, down, M, T), 0)
+        acc += tl.dot(passed.T, load(x, steps, across, N, T))
+    store(out, down, across, N, M, acc)

@@ -1,6 +1,7 @@
-"""The kernels of `bench/plain/`, as users write them, beside the same loops and tiles in Triton.
+"""Kernels of `bench/plain/`, as users write them, beside the same loops and tiles in Triton.
 
-A column such as 8/3 is Triton with 8 warps and 3 stages. One that does not fit is left out.
+The planner's preferences were checked against these. A column such as 8/3 is Triton with 8 warps and 3 stages. One
+that does not fit is left out.
 """
 
 from functools import partial
