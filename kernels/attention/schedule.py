@@ -176,7 +176,7 @@ def backward_tiles(q: tw.Array, v: tw.Array, is_plain: bool, device: tw.Device) 
 
 
 def sees_few_keys(q: tw.Array, k: tw.Array, sequences: int, rules: Rules, device: tw.Device) -> bool:
-    """Whether the gradients of queries are quicker from a kernel of their own. Each row of `k` has so many `sequences`."""
+    """Whether the queries' gradients are quicker from a kernel of their own. A row of `k` has so many `sequences`."""
     keys = k.shape[-2] // sequences
     if rules.right is not None:
         keys = keys - min(q.shape[-2] // sequences, keys) // 2 + rules.right

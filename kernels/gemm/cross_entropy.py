@@ -76,22 +76,19 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
         return loss, lse, count
 
     dx, dw = (None if each is None else tw.as_array(each) for each in sums)
-    held = (
-        new(slab, classes, dtype=inputs.dtype),
-        new(slab),
-        None if dw is None else new(slab, width, dtype=inputs.dtype),
-    )
+    slab_change, slab_factors = new(slab, classes, dtype=inputs.dtype), new(slab)
+    slab_scaled = new(0 if dw is None else slab, width, dtype=inputs.dtype)
     for number in (number for number in range(_ROW_SLABS) if number * slab < height):
         own, is_last = slice(number * slab, (number + 1) * slab), (number + 1) * slab >= height
         rows, size = logits.Rows(*(each[own] for each in every_row)), inputs[own].shape[0]
-        change, factors, scaled = (None if each is None else each[:size] for each in held)
+        change, factors, scaled = slab_change[:size], slab_factors[:size], slab_scaled[:size]
         own_parts = parts[0, :, :size], parts[1, :, :size]
         logits.logits_kernel(inputs[own], weights, rows, own_parts, change, tile)
         logits.merge_kernel(own_parts, rows, tw.as_array(lse)[own])
         if is_last:
             logits.mean_loss_kernel(every_row, *totals)
         logits.change_kernel(change, own_parts[0], rows, tile[1])
-        logits.factor_kernel(inputs[own], rows, factors, scaled, ignore_index)
+        logits.factor_kernel(inputs[own], rows, factors, None if dw is None else scaled, ignore_index)
         if dx is not None:
             matmul(change, weights, factors[:, None], epilogue=_times, out=as_rows(dx)[own])
         if dw is not None:

@@ -111,6 +111,30 @@ def test_cross_entropy_in_several_slabs_has_the_same_gradients_twice(device):
         torch.testing.assert_close(torch.autograd.grad(loss, inputs, retain_graph=True), expected)
 
 
+@pytest.mark.costly
+@pytest.mark.parametrize("spread", [0.25, 8.0], ids=["one base", "several bases"])
+def test_cross_entropy_in_bf16_wherever_its_logits_lie(compare, spread):
+    labels = torch.tensor([0, 599, -100, 256, 17, 511, 3])
+
+    def ours(x, w):
+        return kernels.linear_cross_entropy(x * spread, w, labels.to(x.device))
+
+    def theirs(x, w):
+        return F.cross_entropy(x * spread @ w.T, labels.to(x.device))
+
+    compare(ours, theirs, (7, 16), (600, 16), dtype=torch.bfloat16, tolerance=2**-6)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize("offset", [-200.0, 0.0, 39.0, 200.0])
+def test_a_small_loss_keeps_its_digits_at_any_offset(device, offset):
+    x, w = torch.zeros(1, 16), torch.zeros(100, 16)
+    x[0, :2], w[:, 0], w[70, 1] = 1, offset, 10
+    where, labels = "cpu" if device.simulated else "cuda", torch.tensor([70])
+    loss = kernels.linear_cross_entropy(x.to(where), w.to(where), labels.to(where))
+    assert loss.item() == pytest.approx(F.cross_entropy(x.double() @ w.double().T, labels).item(), rel=1e-3)
+
+
 def test_a_compiled_training_step():
     def step(x, w, scale):
         heads = kernels.matmul(kernels.rms_norm(x, scale), w, scale, epilogue=added)[None, None]

@@ -5,6 +5,7 @@ import math
 import pytest
 
 import tilewright as tw
+from support import needs
 from tilewright.kernels import attention, packed_attention, paged_attention
 
 torch = pytest.importorskip("torch")
@@ -65,6 +66,15 @@ def test_deterministic_gradients_need_no_atomics(randn, device):
     finally:
         torch.use_deterministic_algorithms(False)
     assert not any("cp.reduce" in launch.ptx or "add.f32 [" in launch.ptx for launch in device.launches)
+
+
+@needs.wgmma
+@pytest.mark.parametrize(("window", "adds_to_sums"), [(None, True), ((200, 0), False)])
+def test_only_few_keys_are_walked_twice(randn, device, window, adds_to_sums):
+    q, k, v = inputs = randn(1, 2, 20, 32, grad=True), *(randn(1, 1, 2400, 32, grad=True) for _ in range(2))
+    expected, _ = reference(q, k, v, banded(window[0] if window else math.inf, 0, 2380))
+    assert_same_gradients(attention(q, k, v, True, window=window), expected, inputs, randn)
+    assert any("cp.reduce" in launch.ptx for launch in device.launches) == adds_to_sums
 
 
 @pytest.mark.parametrize("is_additive", [False, True])
