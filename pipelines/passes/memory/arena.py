@@ -91,9 +91,9 @@ class Arena:
         self.slot_bytes[ring] = _total_stride(groups)
 
     def arrange(self, stages: Mapping[tw.NewRing, int] | None = None) -> Arrangement:
-        """`stages` stand in for the rings' own."""
+        """`stages` stand in for those rings' own."""
         always = self.liveness.always
-        depths = [stages[group.ring] if stages else group.ring.stages for group in self._groups]
+        depths = [(stages or {}).get(group.ring, group.ring.stages) for group in self._groups]
         sized = zip(self._groups, depths, strict=True)
         requests = [arena.Request(group.stride * depth, group.alignment, *always) for group, depth in sized]
         requests += [self._request(alloc, *self.liveness[alloc]) for alloc in self._private]

@@ -35,13 +35,18 @@ def place_shared(kernel: Kernel) -> None:
     wanted, useful = {ring: ring.stages for ring in arena.slot_bytes}, useful_stages(kernel)
     needed = {ring: min(max(count, 3), ring.stages) for ring, count in useful.items() if ring.least}
     limit = _room(kernel, arena, {ring: max(needed.get(ring, 1), ring.least or ring.stages) for ring in wanted})
-    while (arrangement := arena.arrange()).size > limit:
+    while (size := arena.arrange().size) > limit:
         flexible = [ring for ring in arena.slot_bytes if can_lose_a_stage(ring)]
         if not flexible:
-            raise _overflow(kernel, arena, arrangement.size)
+            raise _overflow(kernel, arena, size)
         spare = [ring for ring in flexible if ring.stages > needed.get(ring, 0)] or flexible
         deepest = max(spare, key=lambda ring: (ring.stages, ring not in useful, arena.slot_bytes[ring]))
         deepest.stages -= 1
+    # The last stage to go may have freed more than was lacking.
+    for ring in sorted((ring for ring in wanted if ring in useful), key=lambda ring: ring.stages):
+        while ring.stages < wanted[ring] and arena.arrange({ring: ring.stages + 1}).size <= limit:
+            ring.stages += 1
+    arrangement = arena.arrange()
     for ring, stages in wanted.items():
         if ring.stages < stages:
             kernel.remark(ring, f"to fit in shared memory, this ring steps down from {stages} stages to {ring.stages}")

@@ -106,6 +106,19 @@ def test_a_kernel_over_budget_steps_down_and_says_so(device):
     assert re.search(r"steps down from \d+ stages to [23]", device.launches[0].explain())
 
 
+def test_a_loops_ring_gets_the_room_that_another_gave_up():
+    @tw.jit
+    def scores(q, k, out):
+        for (m,) in tw.tiles(q.shape[:1], (128,)):
+            queries, acc = q.load((m, 0), (128, 256)), tw.zeros((128, 64))
+            for n in range(0, k.shape[0], 64):
+                acc = tw.dot(queries, k.load((n, 0), (64, 256)).T, acc)
+            out.store((m, 0), acc)
+
+    report = scores.compile(MATRIX, MATRIX, MATRIX, target="sm_90a").explain()
+    assert re.findall(r"steps down from \d+ stages to (\d)", report) in (["1", "4"], ["4", "1"])
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_fixed_stages_that_do_not_fit_get_a_setting_that_does(target):
     with pytest.raises(tw.CompileError, match=f"of shared memory; {target} has 227 KiB") as caught:
