@@ -23,23 +23,32 @@ _LEAST_SHARE = 0.25
 def take_turns(kernel: Kernel) -> None:
     """Makes a role's warpgroups start a loop's wgmmas by turns, so that one computes while another multiplies.
 
-    This applies where an iteration starts all its wgmmas together, and no barrier brings the warpgroups back in step.
+    A turn covers the last wgmmas that an iteration starts together. Even after a barrier, the first warpgroup then
+    gets its results sooner, and goes ahead.
     """
     for loop in filter(is_loop, kernel.walk()):
-        products = awaited_products(loop)
-        if products and may_take_turns(kernel, loop) and _gains(kernel, loop, products):
+        products = _last_run(loop)
+        if products and may_take_turns(kernel, loop) and _gains(kernel, loop):
             with before(products[0]):
                 tw.TakeTurn()
             with after(products[-1]):
                 tw.PassTurn()
 
 
-def _gains(kernel: Kernel, loop: ir.OpView, products: list[tw.Wgmma]) -> bool:
-    if any(map(joins_warpgroups, walk(loop))):
-        return False
-    statements = itertools.dropwhile(lambda op: op != products[0], body_of(loop))
-    between = itertools.takewhile(lambda op: op != products[-1], statements)
-    if any(isinstance(op, tw.WgmmaWait) or op.regions for op in between):
+def _last_run(loop: ir.OpView) -> list[tw.Wgmma]:
+    if not (products := awaited_products(loop)):
+        return []
+    earlier = itertools.dropwhile(lambda op: op != products[-1], reversed(list(body_of(loop))))
+    run = list(itertools.takewhile(_may_be_in_turn, earlier))
+    return [product for product in products if product in run]
+
+
+def _may_be_in_turn(op: ir.OpView) -> bool:
+    return not (isinstance(op, tw.WgmmaWait) or op.regions or joins_warpgroups(op))
+
+
+def _gains(kernel: Kernel, loop: ir.OpView) -> bool:
+    if any(isinstance(op, tw.TakeTurn) for op in walk(loop)):
         return False
     times = timeline_of(kernel, loop)
     share = max(times.load(Unit.ARITHMETIC), times.load(Unit.SPECIAL)) / times.load(Unit.TENSOR)
