@@ -54,7 +54,8 @@ class LayoutChoice:
     def fixed_operands(self, op: ir.OpView) -> dict[int, Layout]:
         """The layouts in which hardware takes an op's operands, by their positions."""
         if accumulates_in_registers(op):
-            return register_mma_of(self._kernel.target, op).operand_layouts(op, self._warps)
+            layouts = register_mma_of(self._kernel.target, op).operand_layouts(op, self._warps)
+            return {position: layout for position, layout in layouts.items() if is_tile(op.operands[position])}
         if (layout := self._in_tmem(op)) and not op.only_reads:
             return {type(op).tile.position: layout}
         return {}

@@ -11,9 +11,9 @@ from tilewright.pipelines.hardware.protocol import Latency
 # Shared memory has 32 banks, and each gives 4 bytes a cycle (CUDA Programming Guide).
 _SHARED_BYTES_PER_CYCLE = 128
 # From the fit to an H100's timings in `kernels/gemm/model.py`, at 1.75 GHz: while all SMs are loading, a row
-# of 128 bytes that two of them use comes from L2 in 1.26 ns, and 0.85 µs pass from asking for a tile to having it.
+# of 128 bytes that two of them use comes from L2 in 1.26 ns, and 0.94 µs pass from asking for a tile to having it.
 _L2_BYTES_PER_CYCLE = 58
-_ROUND_TRIP_CYCLES = 1480
+_ROUND_TRIP_CYCLES = 1640
 # L2 is read in whole sectors.
 _SECTOR_BYTES = 32
 

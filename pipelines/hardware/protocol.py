@@ -115,7 +115,7 @@ class RegisterMma(MmaFamily):
 
     @abstractmethod
     def operand_layouts(self, op: tw.Product, warps: int) -> dict[int, Layout]:
-        """For the operands that are in registers, by their positions."""
+        """For the operands that may be in registers, by their positions."""
 
 
 class TmemMma(MmaFamily):

@@ -39,8 +39,7 @@ class Wgmma(RegisterMma):
         return layouts.accumulator_layout(op, warps)
 
     def operand_layouts(self, op: tw.Product, warps: int) -> dict[int, Layout]:
-        left = layouts.wgmma_operand(shape_of(op.a), warps, bits_of(op.a))
-        return {tw.Wgmma.a.position: left} if is_tile(op.a) else {}
+        return {tw.Wgmma.a.position: layouts.wgmma_operand(shape_of(op.a), warps, bits_of(op.a))}
 
     def is_better_swapped(self, kernel: Kernel, dot: tw.Dot) -> bool:
         """Bytes that only need transposing are the exception, since threads would fetch their fragments one by one."""
@@ -77,9 +76,9 @@ class Wgmma(RegisterMma):
         wanted = self.accumulator_layout(op, role.warps)
         if layout_of(op.acc) != wanted or role.first_warp % WARPGROUP_WARPS:
             return f'a wgmma needs whole warpgroups, and an accumulator in the layout "{wanted}"'
-        for fragments in self.operand_layouts(op, role.warps).values():
-            if layout_of(op.a) != fragments:
-                return f'a left operand in registers needs the layout "{fragments}"'
+        (fragments,) = self.operand_layouts(op, role.warps).values()
+        if is_tile(op.a) and layout_of(op.a) != fragments:
+            return f'a left operand in registers needs the layout "{fragments}"'
         return padding_problem(op, wanted.reach(0), wanted.reach(1))
 
     def check(self, kernel: Kernel) -> None:

@@ -10,7 +10,7 @@ from tilewright.pipelines.analysis.buffers import as_declared, buffer_effects, d
 from tilewright.pipelines.analysis.costs import OTHER_REGISTERS
 from tilewright.pipelines.analysis.dependences import awaited_products
 from tilewright.pipelines.analysis.flow import serial_loops
-from tilewright.pipelines.hardware.wgmma.layouts import wgmma_operand
+from tilewright.pipelines.hardware.units import register_mma_of
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import before, block_of, is_defined_in, load_whole, statement_in, users
 from tilewright.pipelines.lowering.roles import crowding, register_shares
@@ -31,7 +31,8 @@ def hold_operands(kernel: Kernel) -> None:
         return
     room = shares[0] - OTHER_REGISTERS - _SPARE_REGISTERS - crowding(kernel)
     for (buffer, kind), products in _by_left_operand(kernel).items():
-        layout = wgmma_operand(shape_of(products[0].a), kernel.warps, bits_of(buffer))
+        unit = register_mma_of(kernel.target, products[0])
+        layout = unit.operand_layouts(products[0], kernel.warps)[tw.Wgmma.a.position]
         needed = layout.register_count * bits_of(buffer) // 32
         first = present(statement_in(block_of(buffer.owner), products[0]))
         if needed > room or not _is_worth_holding(buffer, products) or _is_written_from(first, buffer):

@@ -164,7 +164,8 @@ def test_tiles_shrink_to_fill_the_gpu_and_to_fit_the_accumulators():
 
 def test_few_tiles_and_a_long_k_split_it():
     assert plan(128, 256, 32768)[1] > 1
-    assert plan(4096, 4096, 32768)[1] == 1
+    many_tiles, _ = plan(4096, 4096, 32768)
+    assert (many_tiles.split, many_tiles.sharing) == (False, 1)
     assert plan(48, 448, 4096)[0].sharing > 1
 
 
