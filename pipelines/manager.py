@@ -63,7 +63,6 @@ PIPELINES = {
     Stage.PLACED: {
         "place-tmem": "memory.place_tmem",
         "place-shared": "memory.place_shared",
-        "prefetch-held-loads": "schedule.prefetch_held_loads",
         "insert-sync": "sync.insert_sync",
         "take-turns": "schedule.take_turns",
     },
@@ -94,7 +93,6 @@ _OPTIONAL = {
     "run-mmas-ahead",
     "run-copies-ahead",
     "prefetch-before-waits",
-    "prefetch-held-loads",
     "take-turns",
 }
 
