@@ -15,6 +15,8 @@ _LEAST_COLUMNS = 8
 _VECTOR_BYTES, _SECTOR_BYTES = 16, 32
 # The bytes of rows that a block holds. An SM has room for four usual blocks, or two large ones.
 _SMALL, _USUAL, _LARGE = (1024 * kibibytes for kibibytes in (8, 32, 64))
+# The bytes of weights that a thread of a cluster has room for beside its row.
+_AHEAD_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ def choose(x: tw.Array, held_bytes: int, late_bytes: int, device: tw.Device, who
     block_bytes = rows * width * facts.cell // parts
     held = tw.next_power_of_2(block_bytes)
 
-    # With two weights in a cluster, the work that each thread does once for a row counts, so threads hold more.
-    is_long = facts.is_crowded and parts > 1 and not facts.is_sparse
+    # A cluster's weights overflow L1. Fewer threads with more registers each can fetch them from L2 further ahead.
+    is_long = late_bytes > 0 and facts.grain > 1 and parts > 1 and not facts.is_sparse
     thread_bytes = 256 if is_long else 128 if held >= _USUAL else 64
     warps = max(_LEAST_WARPS, held // (device.warp_size * thread_bytes))
     blocks = _room_for_rows(device) // held
@@ -78,7 +80,7 @@ def choose(x: tw.Array, held_bytes: int, late_bytes: int, device: tw.Device, who
     if facts.is_sparse and parts > 1:
         ahead = pieces
     elif is_long:
-        ahead = 2
+        ahead = max(_AHEAD_BYTES * pieces // (vectors * facts.vector * late_bytes), 1)
     else:
         ahead = int(facts.is_crowded and pieces > 2)
     return Schedule(Tiling(rows, parts, width // parts // pieces, pieces, facts.grain, ahead), options, whole)
@@ -111,7 +113,7 @@ def _window(x: tw.Array, facts: _Rows, device: tw.Device, whole: bool) -> tuple[
     if not whole:
         width = min(width, 2 * _SMALL // (rows * facts.cell))
     elif width >= device.least_spread_elements and (size > _LARGE or facts.is_sparse):
-        block = _SMALL if facts.is_sparse else _LARGE if facts.is_crowded else _USUAL
+        block = _SMALL if facts.is_sparse else _USUAL
         parts = min(tw.next_power_of_2(tw.cdiv(size, block)), most_parts)
     return max(rows, _SMALL // (facts.cell * tw.next_power_of_2(width))), width, parts, whole
 
