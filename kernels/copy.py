@@ -12,7 +12,7 @@ _MOST_TILE_ELEMENTS = 8192
 # A tile covers this many neighbours in each tensor.
 _RUN = 64
 _MOST_TILED_AXES = 4
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _LINE_BYTES = 32, 128
 
 
 @tw.jit
@@ -44,7 +44,7 @@ def copy(dst: Any, src: Any) -> Any:
         ) from None
     if target.size:
         target, view = _fewest_axes(target, view)
-        copy_kernel(target, view, _tile(target, view))
+        _kernel_for(target, view)(target, view, _tile(target, view))
     return dst
 
 
@@ -77,6 +77,13 @@ def _fewest_axes(dst: tw.Array, src: tw.Array) -> tuple[tw.Array, tw.Array]:
     return dst.reshape(shape or [1]), src.reshape(shape or [1])
 
 
+def _kernel_for(dst: tw.Array, src: tw.Array) -> Any:
+    """Where bytes are transposed in vectors, each thread takes twice as many, to keep as much in flight."""
+    is_transposed = dst.ndim > 1 and dst.strides[-1] == src.strides[-2] == 1
+    is_whole = is_transposed and dst.strides[-2] % _SECTOR_BYTES == src.strides[-1] % _SECTOR_BYTES == 0
+    return copy_kernel.options(warps=4) if is_whole and dst.dtype.bits == src.dtype.bits == 8 else copy_kernel
+
+
 def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
     """Grows a tile along the innermost axes of dst, then of src, and then of dst again until it is full."""
     budget = min(_TILE_BYTES // max(dst.dtype.itemsize, src.dtype.itemsize), _MOST_TILE_ELEMENTS)
@@ -100,4 +107,5 @@ def _tile(dst: tw.Array, src: tw.Array) -> tuple[int, ...]:
     splits_sectors = dst.ndim > 1 and dst.strides[-2] * dst.dtype.itemsize % _SECTOR_BYTES != 0
     if src_axes[:1] == dst_axes[:1] or math.prod(tile) < _RUN**2 or splits_sectors:
         grow(dst_axes, budget)
+    grow(src_axes, _LINE_BYTES // src.dtype.itemsize)
     return tuple(tile)
