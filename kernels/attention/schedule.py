@@ -41,7 +41,8 @@ _DECODING_BYTES, _LEAST_DECODING_STAGES = 64 << 10, 4
 # The backward pass sums the gradients of keys and values together for heads up to this size.
 WIDEST_PAIR = 128
 # Up to so many keys for each query, two more products cost less than clearing, adding to and rounding its f32 sums.
-_MOST_KEYS_WALKED_TWICE = 2304
+# It is more where tiles are uneven, since those that add to the same sums are then out of step.
+_MOST_KEYS_WALKED_TWICE, _MOST_UNEVEN_KEYS = 640, 2304
 # It slows by this share if each query head leaves its own sums.
 _SHARE_COST = 0.2
 # Uneven tiles soon fall out of step. L2 then holds their queries only if each has few heads.
@@ -181,7 +182,8 @@ def sees_few_keys(q: tw.Array, k: tw.Array, sequences: int, rules: Rules, device
     if rules.right is not None:
         keys = keys - min(q.shape[-2] // sequences, keys) // 2 + rules.right
         keys = keys if rules.left is None else min(keys, rules.left + rules.right)
-    return _family(device) == "wgmma" and q.dtype.bits == 16 and bool(keys <= _MOST_KEYS_WALKED_TWICE)
+    most = _MOST_UNEVEN_KEYS if rules.right is not None and rules.left is None else _MOST_KEYS_WALKED_TWICE
+    return _family(device) == "wgmma" and q.dtype.bits == 16 and bool(keys <= most)
 
 
 def _family(device: tw.Device) -> str | None:

@@ -54,9 +54,10 @@ def test_stream_k_sums_every_step_once_and_runs_the_epilogue_on_the_total(device
     assert "bar.red.or" in device.launches[0].ptx
 
 
+# Larger clusters' parts do not fit in the 99 KiB of some targets.
 @pytest.mark.parametrize(
     ("m", "n", "k", "blocks", "programs"),
-    [(64, 32, 160, 2, 1), (70, 72, 120, 3, 2), (64, 128, 16, 4, 1), (64, 64, 0, 2, 2), (40, 32, 200, 7, 1)],
+    [(64, 32, 160, 2, 1), (70, 72, 120, 3, 2), (64, 128, 16, 4, 1), (64, 64, 0, 2, 2), (40, 32, 200, 5, 1)],
 )
 def test_the_blocks_of_a_cluster_share_the_steps_of_each_tile(device, m, n, k, blocks, programs):
     x, w, v, start = operands(m, n, k, lambda shape: RANDOM.integers(-3, 4, shape))
