@@ -1,5 +1,6 @@
 """The smallest kernel for each kind of fault that random kernels have found."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -252,3 +253,19 @@ def test_an_mma_between_two_masked_accesses_is_not_copied_into_the_arms_of_a_bra
     with tw.simulate("sm_86"):
         chained(a, b, c, out)
     np.testing.assert_array_equal(out, product(product(a, b).clip(-3, 3), c.T))
+
+
+@needs.tmem
+def test_products_of_different_widths_share_an_accumulator_that_fills_tensor_memory(device):
+    @tw.jit
+    def both(a8, b8, a, b, out):
+        for m, n in tw.tiles(out.shape, (256, 144)):
+            acc = tw.zeros((256, 144), tw.float32)
+            for k in range(0, a.shape[1], 32):
+                acc = tw.dot(a8.load((m, k), (256, 32)), b8.load((n, k), (144, 32)).T, acc)
+                acc = tw.dot(a.load((m, k), (256, 32)), b.load((n, k), (144, 32)).T, acc)
+            out.store((m, n), acc)
+
+    a, b, out = digits(200, 64), digits(144, 64), np.zeros((200, 144), np.float32)
+    both(a.astype(ml_dtypes.float8_e4m3fn), b.astype(ml_dtypes.float8_e4m3fn), a, b, out)
+    np.testing.assert_array_equal(out, 2 * product(a, b))

@@ -117,10 +117,8 @@ def _continued(dot: tw.Dot, kind: ir.Type) -> tw.Alloc | None:
     load = dot.acc.owner
     if not isinstance(load, tw.Load) or len(list(load.tile.uses)) > 1 or load.memory.type != kind:
         return None
-    mmas = [user for user in users(load.memory) if isinstance(user, tw.Mma) and user.acc == load.memory]
-    # Only MMAs of one kind keep their order.
-    is_alike = bool(mmas) and all(map(dot.is_like, mmas))
-    in_block = is_alike and block_of(load.memory.owner) == block_of(load) == block_of(dot)
+    is_accumulator = any(isinstance(user, tw.Mma) and user.acc == load.memory for user in users(load.memory))
+    in_block = is_accumulator and block_of(load.memory.owner) == block_of(load) == block_of(dot)
     return load.memory.owner if in_block else None
 
 

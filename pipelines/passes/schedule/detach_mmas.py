@@ -138,6 +138,8 @@ def _obstacle(mmas: list[tw.Mma], tensors: GlobalAccesses) -> str | None:
     loads = [user for stage in stages for user in users(stage.view) if isinstance(user, tw.TmaLoad)]
     if any(map(tensors.has_rivals, loads)):
         return "they overwrite an operand's tensor, and so must know when it has been read"
+    if any(one.acc == other.acc and not one.is_like(other) for one, other in itertools.combinations(mmas, 2)):
+        return "MMAs of different kinds add to one accumulator, and the hardware does not keep their order"
     is_foreseeable = all(runs_without_tiles(mma, tensors) for mma in mmas)
     return None if is_foreseeable else "how often the MMAs run depends on computed values"
 
