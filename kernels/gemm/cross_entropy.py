@@ -78,6 +78,7 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
     dx, dw = (None if each is None else tw.as_array(each) for each in sums)
     slab_change, slab_factors = new(slab, classes, dtype=inputs.dtype), new(slab)
     slab_scaled = new(0 if dw is None else slab, width, dtype=inputs.dtype)
+    rewrites = logits.is_rewritten(inputs.dtype, 0 if dw is None else slab * width, classes)
     for number in (number for number in range(_ROW_SLABS) if number * slab < height):
         own, is_last = slice(number * slab, (number + 1) * slab), (number + 1) * slab >= height
         rows, size = logits.Rows(*(each[own] for each in every_row)), inputs[own].shape[0]
@@ -87,13 +88,18 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
         logits.merge_kernel(own_parts, rows, tw.as_array(lse)[own])
         if is_last:
             logits.mean_loss_kernel(every_row, *totals)
-        logits.change_kernel(change, own_parts[0], rows, tile[1])
-        logits.factor_kernel(inputs[own], rows, factors, None if dw is None else scaled, ignore_index)
+        logits.change_kernel(change, own_parts[0], rows, tile[1], rewrites)
+        logits.factor_kernel(inputs[own], rows, factors, None if dw is None else scaled, ignore_index, rewrites)
         if dx is not None:
             matmul(change, weights, factors[:, None], epilogue=_times, out=as_rows(dx)[own])
-        if dw is not None:
-            extras = dw if number else None, count if is_last and _takes_mean_early(weights) else None
-            matmul(change.T, scaled, *extras, epilogue=_added, out=dw)
+        if dw is None:
+            continue
+        divisor = totals[1] if is_last and _takes_mean_early(weights) else None
+        if not rewrites:
+            logits.drop_labels_kernel(change, rows.label)
+        matmul(change.T, scaled, dw if number else None, divisor, epilogue=_added, out=dw)
+        if not rewrites:
+            logits.add_labels_kernel(inputs[own], rows, dw, divisor, ignore_index)
     return loss, lse, count
 
 

@@ -3,6 +3,9 @@
 Each tile of logits becomes weights, `exp(logit - base)`, with a base for each of its rows. Rounded logits would be less
 exact. Bases are coarse, so most often all the tiles of a row have the same one. The weights then lack only a factor for
 each row, and the label's element, to be the logits' gradient, and no pass has to rewrite them.
+
+For the gradient of `w`, that factor goes on `x`, which rounds it. That is harmless but for the labels' terms, which are
+far the largest. So they are added apart, from `x` itself.
 """
 
 import math
@@ -16,6 +19,9 @@ _LOWEST = -3e38
 _MERGED_TILE = (128, 16)
 _SUMMED_ROWS, _CHANGED_ROWS = 1024, 32
 _SCALED_TILE = (8, 512)
+_LABELS_TILE = (128, 128, 64)
+# With twice this many elements of `x` for each class, adding the labels apart should cost as much as rewriting.
+_INPUTS_PER_CLASS = 128
 
 
 class Rows(NamedTuple):
@@ -27,12 +33,12 @@ class Rows(NamedTuple):
     total: Any
 
 
-def _is_narrow(dtype: tw.DType) -> bool:
-    """f16 has no range to spare, so its bases are the top logits themselves, and its weights are always rewritten."""
-    return dtype == tw.float16
+def is_rewritten(dtype: tw.DType, inputs: int, classes: int) -> bool:
+    """Whether a pass turns all of a slab's weights into the gradient. f16 needs that, and f32's products dwarf it."""
+    return dtype != tw.bfloat16 or inputs > _INPUTS_PER_CLASS * classes
 
 
-def _column_of(label: tw.Tile, first: Any, count: int) -> tw.Tile:
+def _column_of(label: tw.Tile, first: Any, count: Any) -> tw.Tile:
     return tw.clip(label.to(tw.int64) - first, -1, count).to(tw.int32)
 
 
@@ -48,7 +54,8 @@ def logits_kernel(x: Any, w: Any, rows: Rows, parts: Any, kept: tw.Tensor | None
         rows.picked[tw.where((column >= 0) & (column < BN), m + tw.arange(BM), -1)] = picked
         logits = tw.where(tw.arange(BN) < w.shape[0] - n, logits, -math.inf)
         top = tw.maximum(tw.max(logits, 1), _LOWEST)
-        base = top if _is_narrow(x.dtype) else tw.floor((top + _BELOW_BASE) / _BASE_STEP) * _BASE_STEP
+        # f16 has no range to spare.
+        base = top if x.dtype == tw.float16 else tw.floor((top + _BELOW_BASE) / _BASE_STEP) * _BASE_STEP
         weights = tw.exp(logits - base[:, None])
         bases[n // BN].store(m, base)
         totals[n // BN].store(m, tw.sum(weights, 1))
@@ -91,26 +98,59 @@ def _loss_of(logit: tw.Tile, total: tw.Tile) -> tw.Tile:
 
 
 @tw.jit(dependent=True)
-def change_kernel(weights: tw.Tensor, bases: tw.Tensor, rows: Rows, BN: tw.constexpr) -> None:
+def change_kernel(weights: tw.Tensor, bases: tw.Tensor, rows: Rows, BN: tw.constexpr, rewrites: tw.constexpr) -> None:
     """Turns the weights into the logits' gradient, but for the factors of `factor_kernel`."""
     BM = _CHANGED_ROWS
     for m, n in tw.tiles(weights.shape, (BM, BN)):
         label, picked, base, total = (each.load(m, BM) for each in rows)
         column, own = _column_of(label, n, BN), bases[n // BN].load(m, BM)
-        if _is_narrow(weights.dtype) or tw.any((own != base) | ((column >= 0) & (column < BN))):
+        if rewrites or tw.any((own != base) | ((column >= 0) & (column < BN))):
             rebased = weights.load((m, n), (BM, BN)).to(tw.float32) * tw.exp(own - base)[:, None]
             change = tw.where(tw.arange(BN) == column[:, None], (tw.exp(picked - base) - total)[:, None], rebased)
-            weights.store((m, n), change * (1 / total)[:, None] if _is_narrow(weights.dtype) else change)
+            weights.store((m, n), change * (1 / total)[:, None] if rewrites else change)
 
 
 @tw.jit(dependent=True)
-def factor_kernel(x: tw.Tensor, rows: Rows, factors: tw.Tensor, scaled: tw.Tensor | None, ignored: tw.Tile) -> None:
+def factor_kernel(
+    x: tw.Tensor, rows: Rows, factors: tw.Tensor, scaled: tw.Tensor | None, ignored: tw.Tile, rewrites: tw.constexpr
+) -> None:
     """`scaled` gets each row of `x` times its factor."""
     BM, BK = _SCALED_TILE
     for (m,) in tw.tiles(factors.shape, (BM,)):
-        factor = 1.0 if _is_narrow(x.dtype) else 1 / rows.total.load(m, BM)
+        factor = 1.0 if rewrites else 1 / rows.total.load(m, BM)
         factor = tw.where(rows.label.load(m, BM).to(tw.int64) == ignored, 0.0, factor)
         factors.store(m, factor)
         if scaled is not None:
             for k in range(0, x.shape[1], BK):
                 scaled.store((m, k), x.load((m, k), _SCALED_TILE).to(tw.float32) * factor[:, None])
+
+
+@tw.jit(dependent=True)
+def drop_labels_kernel(change: tw.Tensor, labels: tw.Tensor, BM: tw.constexpr = 128) -> None:
+    for (m,) in tw.tiles(labels.shape, (BM,)):
+        change[m + tw.arange(BM), _column_of(labels.load(m, BM), 0, change.shape[1])] = tw.zeros(BM, change.dtype)
+
+
+@tw.jit(dependent=True)
+def add_labels_kernel(x: tw.Tensor, rows: Rows, dw: tw.Tensor, count: tw.Tensor | None, ignored: tw.Tile) -> None:
+    """Each row sums the terms of all rows with its label, and the first of them adds that to `dw`. The bits repeat."""
+    BM, BN, BK = _LABELS_TILE
+
+    def classes_from(first: Any, size: int) -> tw.Tile:
+        label = rows.label.load(first, size).to(tw.int64)
+        counts = (label != ignored) & (first + tw.arange(size) < x.shape[0])
+        return tw.where(counts, _column_of(label, 0, dw.shape[0]), -1)
+
+    for m, n in tw.tiles(x.shape, (BM, BN)):
+        own, earlier, sums = classes_from(m, BM), tw.zeros(BM, tw.int32), tw.zeros((BM, BN))
+        for k in range(0, m + BM, BK):
+            is_before = k + tw.arange(BK) < (m + tw.arange(BM))[:, None]
+            earlier += tw.sum((is_before & (own[:, None] == classes_from(k, BK))).to(tw.int32), 1)
+        for k in range(m, x.shape[0], BK):
+            picked, base, total = (each.load(k, BK) for each in rows[1:])
+            terms = tw.where(own[:, None] == classes_from(k, BK), (tw.exp(picked - base) - total) / total, 0)
+            sums = tw.dot(terms.to(x.dtype), x.load((k, n), (BK, BN)), sums)
+        if count is not None:
+            sums *= 1 / tw.maximum(count[0], 1)
+        first = tw.where(earlier == 0, own, -1)
+        dw.scatter(first, (n,), dw.gather(first, (n,), (BM, BN)).to(tw.float32) + sums)

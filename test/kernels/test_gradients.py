@@ -126,6 +126,39 @@ def test_cross_entropy_in_bf16_wherever_its_logits_lie(compare, spread):
 
 
 @pytest.mark.costly
+@pytest.mark.parametrize("rows, classes", [(520, 300), (130, 10)], ids=["labels added apart", "weights rewritten"])
+def test_cross_entropy_in_bf16_with_labels_that_repeat_across_tiles_and_slabs(compare, rows, classes):
+    labels = torch.randint(classes, (rows,), generator=torch.Generator().manual_seed(1))
+    labels[::97], labels[3::11] = classes - 1, 2
+
+    def ours(x, w):
+        return kernels.linear_cross_entropy(x / 4, w, labels.to(x.device), ignore_index=2)
+
+    def theirs(x, w):
+        return F.cross_entropy(x / 4 @ w.T, labels.to(x.device), ignore_index=2)
+
+    compare(ours, theirs, (rows, 16), (classes, 16), dtype=torch.bfloat16, tolerance=2**-6)
+
+
+@pytest.mark.costly
+def test_the_weights_gradient_of_one_slab_is_as_exact_as_pytorchs(device):
+    generator, where = torch.Generator().manual_seed(0), "cpu" if device.simulated else "cuda"
+    x, w = (torch.randn(rows, 16, generator=generator).bfloat16() / 2 for rows in (128, 600))
+    labels = torch.randint(600, (128,), generator=generator)
+
+    def gradient(loss, kind):
+        weights = w.detach().to(kind).requires_grad_()
+        return torch.autograd.grad(loss(x.to(kind), weights, labels.to(weights.device)), weights)[0].cpu()
+
+    def plain(x, w, labels):
+        return F.cross_entropy((x @ w.T).double(), labels)
+
+    right = gradient(plain, torch.float64)
+    ours, theirs = gradient(kernels.linear_cross_entropy, where), gradient(plain, "cpu")
+    assert (ours - right).norm() <= 1.2 * (theirs - right).norm()
+
+
+@pytest.mark.costly
 @pytest.mark.parametrize("offset", [-200.0, 0.0, 39.0, 200.0])
 def test_a_small_loss_keeps_its_digits_at_any_offset(device, offset):
     x, w = torch.zeros(1, 16), torch.zeros(100, 16)
