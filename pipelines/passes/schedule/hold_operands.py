@@ -7,7 +7,7 @@ from tilewright.dialect.declare import Stage, present
 from tilewright.dialect.types import bits_of, element_of, is_tile, shape_of, tile_type
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.buffers import as_declared, buffer_effects, declarations, slot_of
-from tilewright.pipelines.analysis.costs import OTHER_REGISTERS
+from tilewright.pipelines.analysis.costs import OTHER_REGISTERS, timeline_of
 from tilewright.pipelines.analysis.dependences import awaited_products
 from tilewright.pipelines.analysis.flow import serial_loops
 from tilewright.pipelines.hardware.units import register_mma_of
@@ -15,6 +15,7 @@ from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import before, block_of, is_defined_in, load_whole, statement_in, users
 from tilewright.pipelines.lowering.roles import crowding, register_shares
 from tilewright.pipelines.passes.registry import kernel_pass
+from tilewright.pipelines.planning.timeline import Unit
 
 # The plan counts only tiles, and a spill would cost more than this pass gains.
 _SPARE_REGISTERS = 16
@@ -24,7 +25,8 @@ _SPARE_REGISTERS = 16
 def hold_operands(kernel: Kernel) -> None:
     """Loads a left operand that a planned loop never changes into registers, once, if the plan leaves enough of them.
 
-    Its wgmmas then read only their right operand from shared memory. If that frees a slot, it is released at once.
+    Its wgmmas then read only their right operand from shared memory. That pays only where the tensor cores bound the
+    loop. If it frees a slot, that is released at once.
     """
     # Without shares, the registers that a block leaves go to another block, which gains more from them.
     if not kernel.decision("tile_registers", 0) or not (shares := register_shares(kernel)):
@@ -35,7 +37,7 @@ def hold_operands(kernel: Kernel) -> None:
         layout = unit.operand_layouts(products[0], kernel.warps)[tw.Wgmma.a.position]
         needed = layout.register_count * bits_of(buffer) // 32
         first = present(statement_in(block_of(buffer.owner), products[0]))
-        if needed > room or not _is_worth_holding(buffer, products) or _is_written_from(first, buffer):
+        if needed > room or not _is_worth_holding(kernel, buffer, products) or _is_written_from(first, buffer):
             continue
         room -= needed
         with before(first, products[0]):
@@ -56,13 +58,14 @@ def _by_left_operand(kernel: Kernel) -> dict[tuple[ir.Value, ir.Type], list[tw.W
     return found
 
 
-def _is_worth_holding(buffer: ir.Value, products: list[tw.Wgmma]) -> bool:
+def _is_worth_holding(kernel: Kernel, buffer: ir.Value, products: list[tw.Wgmma]) -> bool:
     repeated = [(product, loops[0]) for product in products if (loops := serial_loops(product))]
     # A padded buffer has rows that nothing has written.
     is_padded = any(shape_of(product.a)[0] != shape_of(product.acc)[0] for product in products)
     if is_padded or any(product not in awaited_products(loop) for product, loop in repeated):
         return False
-    return any(not is_defined_in(buffer, loop) for _, loop in repeated)
+    loops = dict.fromkeys(loop for _, loop in repeated if not is_defined_in(buffer, loop))
+    return any(max(Unit, key=timeline_of(kernel, loop).load) is Unit.TENSOR for loop in loops)
 
 
 def _from(statement: ir.OpView) -> list[ir.OpView]:
