@@ -64,8 +64,8 @@ def _is_worth_holding(kernel: Kernel, buffer: ir.Value, products: list[tw.Wgmma]
     is_padded = any(shape_of(product.a)[0] != shape_of(product.acc)[0] for product in products)
     if is_padded or any(product not in awaited_products(loop) for product, loop in repeated):
         return False
-    loops = dict.fromkeys(loop for _, loop in repeated if not is_defined_in(buffer, loop))
-    return any(max(Unit, key=timeline_of(kernel, loop).load) is Unit.TENSOR for loop in loops)
+    reusing = dict.fromkeys(loop for _, loop in repeated if not is_defined_in(buffer, loop))
+    return any(max(Unit, key=timeline_of(kernel, loop).load) is Unit.TENSOR for loop in reusing)
 
 
 def _from(statement: ir.OpView) -> list[ir.OpView]:
