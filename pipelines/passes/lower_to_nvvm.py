@@ -8,7 +8,7 @@ from tilewright.core.launch import Launch
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.layouts.shared import LINE_BYTES, SWIZZLE_ROWS
-from tilewright.dialect.types import int_type
+from tilewright.dialect.types import int_type, is_tile, layout_of
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.analysis.flow import has_effect
 from tilewright.pipelines.analysis.views import is_global_access
@@ -39,6 +39,8 @@ from tilewright.pipelines.lowering.rolled_copies import roll_copies
 from tilewright.pipelines.passes.registry import kernel_pass
 
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
+# Of a tile, in one thread.
+_LONG_ROW_ELEMENTS = 128
 
 
 @kernel_pass(on=Stage.PLACED)
@@ -46,6 +48,7 @@ def lower_to_nvvm(kernel: Kernel) -> None:
     """Replaces a verified kernel with a `gpu.module` of upstream ops, which carries its launch description."""
     with kernel.unchanging():
         launch, moves_registers = describe(kernel), register_shares(kernel) is not None
+        has_long_rows = _has_long_rows(kernel, launch)
     units = units_of(kernel.target).values()
     roll_copies(kernel)
     with kernel.function.location:
@@ -69,14 +72,23 @@ def lower_to_nvvm(kernel: Kernel) -> None:
                 arguments[parameter.argument].replace_all_uses_with(value)
         for _ in arguments:
             kernel.body.erase_argument(0)
+        launch = replace(launch, parameters=tuple(lowering.parameters))
         with ir.InsertionPoint(kernel.function):
-            container = _package(kernel, replace(launch, parameters=tuple(lowering.parameters)), moves_registers)
+            container = _package(kernel, launch, moves_registers, has_long_rows)
     kernel.function.erase()
     PassManager.parse("gpu.module(reconcile-unrealized-casts,canonicalize,cse)").run(container.operation)
     kernel.module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
     if not kernels_of(kernel.module):
         for combiner in [op for op in kernel.module.body if isinstance(op, func.FuncOp)]:
             combiner.erase()
+
+
+def _has_long_rows(kernel: Kernel, launch: Launch) -> bool:
+    """Chips with tensor memory compute on pairs of f32, and LLVM can take minutes to find the pairs in a long row."""
+    if launch.tmem_columns or not kernel.target.has_tmem:
+        return bool(launch.tmem_columns)
+    values = (result for op in kernel.walk() for result in op.results if is_tile(result))
+    return any(layout_of(tile).register_count >= _LONG_ROW_ELEMENTS for tile in values)
 
 
 def _await_predecessor(statements: list[ir.OpView], role_by_role: bool) -> None:
@@ -98,7 +110,7 @@ def _may_touch_global(statement: ir.OpView) -> bool:
     return bool(statement.regions) and not only_prefetches
 
 
-def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUModuleOp:
+def _package(kernel: Kernel, launch: Launch, moves_registers: bool, has_long_rows: bool) -> gpu.GPUModuleOp:
     target = kernel.target
     # MLIR's own check wrongly refuses tcgen05 on sm_103a; verify-async has checked the target instead.
     name, features = target.baseline or target.name, f"+ptx{target.ptx_version}"
@@ -123,8 +135,8 @@ def _package(kernel: Kernel, launch: Launch, moves_registers: bool) -> gpu.GPUMo
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), 1)
     elif kernel.options.occupancy:
         attributes["nvvm.minctasm"] = ir.IntegerAttr.get(int_type(), kernel.options.occupancy)
-    if launch.tmem_columns:
-        # This turns off LLVM's SLP vectorizer, which takes many seconds over the long rows that such threads hold.
+    if has_long_rows:
+        # This turns off LLVM's SLP vectorizer.
         attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noimplicitfloat")])
     if launch.cluster > 1:
         attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([launch.cluster, 1, 1])

@@ -269,3 +269,16 @@ def test_products_of_different_widths_share_an_accumulator_that_fills_tensor_mem
     a, b, out = digits(200, 64), digits(144, 64), np.zeros((200, 144), np.float32)
     both(a.astype(ml_dtypes.float8_e4m3fn), b.astype(ml_dtypes.float8_e4m3fn), a, b, out)
     np.testing.assert_array_equal(out, 2 * product(a, b))
+
+
+@pytest.mark.parametrize(("columns", "is_searched"), [(32, True), (128, False)])
+def test_llvm_seeks_pairs_of_f32_only_in_short_rows(columns, is_searched):
+    """In long ones, the search can take many minutes."""
+
+    @tw.jit(warps=1)
+    def multiply(a, b, out):
+        out.store((0, 0), a.load((0, 0), (32, columns)) * b.load((0, 0), (32, columns)))
+
+    x = np.zeros((128, 128), np.float32)
+    lowered = multiply.compile(x, x, x.copy(), target="sm_100a").mlir("nvvm")
+    assert ("noimplicitfloat" not in lowered) == is_searched
