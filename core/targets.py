@@ -33,6 +33,7 @@ class Feature(enum.Enum):
     FP8_CONVERSIONS = "fp8 conversions"
     BF16_ATOMICS = "bf16 atomics"
     VECTOR_ATOMICS = "vector atomics"
+    F32_PAIRS = "arithmetic on pairs of f32"  # fma.f32x2
 
 
 @dataclass(frozen=True)
@@ -229,7 +230,7 @@ _HOPPER_FEATURES = frozenset(
         Feature.VECTOR_ATOMICS,
     }
 )
-_BLACKWELL_FEATURES = _HOPPER_FEATURES | {Feature.TENSOR_MEMORY, Feature.LAUNCH_CONTROL}
+_BLACKWELL_FEATURES = _HOPPER_FEATURES | {Feature.TENSOR_MEMORY, Feature.LAUNCH_CONTROL, Feature.F32_PAIRS}
 
 _GEFORCE_FEATURES = _HOPPER_FEATURES - {Feature.MULTICAST}
 _ADA_MMA = replace(MMA_SYNC, truncates_fp8_sums=True)

@@ -5,6 +5,7 @@ from mlir.dialects import func, gpu, llvm, nvvm
 from mlir.passmanager import PassManager
 
 from tilewright.core.launch import Launch
+from tilewright.core.targets import Feature
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
 from tilewright.dialect.layouts.shared import LINE_BYTES, SWIZZLE_ROWS
@@ -84,8 +85,8 @@ def lower_to_nvvm(kernel: Kernel) -> None:
 
 
 def _has_long_rows(kernel: Kernel, launch: Launch) -> bool:
-    """Chips with tensor memory compute on pairs of f32, and LLVM can take minutes to find the pairs in a long row."""
-    if launch.tmem_columns or not kernel.target.has_tmem:
+    """Where a chip computes on pairs of f32, LLVM can take minutes to find the pairs in a long row."""
+    if launch.tmem_columns or not kernel.target.has(Feature.F32_PAIRS):
         return bool(launch.tmem_columns)
     values = (result for op in kernel.walk() for result in op.results if is_tile(result))
     return any(layout_of(tile).register_count >= _LONG_ROW_ELEMENTS for tile in values)
