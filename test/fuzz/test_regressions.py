@@ -282,3 +282,21 @@ def test_llvm_seeks_pairs_of_f32_only_in_short_rows(columns, is_searched):
     x = np.zeros((128, 128), np.float32)
     lowered = multiply.compile(x, x, x.copy(), target="sm_100a").mlir("nvvm")
     assert ("noimplicitfloat" not in lowered) == is_searched
+
+
+@needs.wgmma
+def test_a_fence_in_a_rotated_loop_leaves_no_earlier_store_without_its_barrier(device):
+    @tw.jit(warps=8, cluster=2)
+    def attend(q, k, v, out):
+        query, acc, sums = q.load((0, 0), (64, 64)), tw.zeros((64, 32)), tw.zeros((64, 1))
+        for n in range(0, k.shape[0], 16):
+            weights = tw.clip(tw.dot(query, k.load((n, 0), (16, 64)).T), -3, 3).to(v.dtype)
+            values = v.load((n, 0), (16, 32))
+            acc = tw.dot(weights, values, acc)
+            sums += tw.sum(query, 1, keepdims=True) + tw.sum(values)
+        out.store((0, 0), acc + sums)
+
+    q, k, v, out = digits(64, 64), digits(48, 64), digits(48, 32), np.zeros((64, 32), np.float32)
+    attend[1](q, k, v, out)
+    sums = 3 * q.sum(1, np.float32, keepdims=True) + v.sum(dtype=np.float32)
+    np.testing.assert_array_equal(out, product(np.clip(product(q, k), -3, 3), v.T) + sums)
