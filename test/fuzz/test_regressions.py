@@ -300,3 +300,18 @@ def test_a_fence_in_a_rotated_loop_leaves_no_earlier_store_without_its_barrier(d
     attend[1](q, k, v, out)
     sums = 3 * q.sum(1, np.float32, keepdims=True) + v.sum(dtype=np.float32)
     np.testing.assert_array_equal(out, product(np.clip(product(q, k), -3, 3), v.T) + sums)
+
+
+@needs.wgmma
+def test_every_block_multicasts_a_part_of_an_unpadded_tile_at_the_edge(device):
+    @tw.jit(cluster=4, stages=2)
+    def multiply(a, b, out):
+        for m, n in tw.tiles(out.shape, (64, 16)):
+            acc = tw.zeros((64, 16), tw.float32)
+            for k in range(0, a.shape[1], 32):
+                acc = tw.dot(a.load((m, k), (64, 32), unpadded=0), b.load((n, k), (16, 32)).T, acc)
+            out.store((m, n), acc)
+
+    a, b, out = digits(5, 256), digits(16, 256), np.zeros((5, 16), np.float32)
+    multiply(a, b, out)
+    np.testing.assert_array_equal(out, product(a, b))

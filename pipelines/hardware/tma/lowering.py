@@ -116,7 +116,9 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
     # Blocks that share one barrier must fetch the same number of bytes.
     layout = memory_of(op.buffer).layout
     strip = None if ring.is_joint else boxes.edge_strip(lowering.target, op.box, layout, op.unpadded)
-    if strip is None:
+    # A ring learns from each block's multicast that it has acquired the slot, so each sends at least one strip.
+    least = strip[present(op.unpadded)] * len(op.receivers) if strip and op.multicast else 0
+    if strip is None or least > op.box[present(op.unpadded)]:
         _load_whole(lowering, op, ring)
         return
     axis = present(op.unpadded)
@@ -126,7 +128,7 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
     is_edge = all_of(less(-1, index(op.offsets[axis])), less(inside, all_but_last + 1))
     branch = scf.IfOp(truth(is_edge), has_else=True)
     with ir.InsertionPoint(branch.then_block):
-        _load_strips(lowering, op, ring, strip, Int(value_of(maximum(inside, 0))))
+        _load_strips(lowering, op, ring, strip, Int(value_of(maximum(inside, least))))
         scf.YieldOp([])
     with ir.InsertionPoint(branch.else_block):
         _load_whole(lowering, op, ring)
