@@ -40,6 +40,8 @@ class Pending(NamedTuple):
     age: int = 0
     fenced: bool = False
     seen: Scope = Scope.THREAD
+    # A barrier before the fence does not tell other threads of the fence.
+    fence_seen: Scope = Scope.THREAD
     # The ring that will report its end.
     signal: ir.Value | None = None
     # The access's slot, under the name that loops and branches have given it by now.
@@ -60,6 +62,11 @@ class Pending(NamedTuple):
     @property
     def awaits_fence(self) -> bool:
         return self.access.place.space == "shared" and self.access.agent is Agent.THREADS and not self.fenced
+
+    @property
+    def seen_by_hardware(self) -> Scope:
+        """Of an access that lacks no fence: the threads that may start a unit on its memory."""
+        return self.fence_seen if self.fenced and self.access.writes else self.seen
 
 
 InFlight = frozenset[Pending]
@@ -111,8 +118,7 @@ def advanced(state: Iterable[Pending], op: ir.OpView) -> list[Pending] | None:
     if isinstance(op, tw.Barrier):
         return _after_barrier(state, op)
     if isinstance(op, tw.ProxyFence):
-        # A barrier before the fence does not tell other threads of the fence.
-        return [p._replace(fenced=True, seen=Scope.THREAD) if p.awaits_fence else p for p in state]
+        return [p._replace(fenced=True) if p.awaits_fence else p for p in state]
     if isinstance(op, tw.Commit | tw.Wait):
         return [p if p.finished else _after_signal(p, op) for p in state]
     closes, awaits = ClosesGroup.of(op), Awaits.of(op)
@@ -125,10 +131,12 @@ def _after_barrier(state: Iterable[Pending], barrier: tw.Barrier) -> list[Pendin
     scope = Scope.CLUSTER if barrier.cluster else Scope.WARP if barrier.warp else Scope.ROLE
     orders_tmem = barrier.tmem
 
-    def is_published(pending: Pending) -> bool:
-        return pending.finished and pending.seen < scope and (orders_tmem or not pending.involves_tmem)
+    def published(pending: Pending) -> Pending:
+        if not pending.finished or pending.seen_by_hardware >= scope or (pending.involves_tmem and not orders_tmem):
+            return pending
+        return pending._replace(seen=max(pending.seen, scope), fence_seen=scope if pending.fenced else Scope.THREAD)
 
-    return [pending._replace(seen=scope) if is_published(pending) else pending for pending in state]
+    return [published(pending) for pending in state]
 
 
 def _after_signal(pending: Pending, op: tw.Commit | tw.Wait) -> Pending:

@@ -86,7 +86,7 @@ class Rules:
         unseen, unfenced = [], []
         for pending in state:
             widest = Scope.CLUSTER if self.accesses.cluster_shares_tensors else _scope_of(pending.access)
-            if pending.seen < widest:
+            if pending.seen_by_hardware < widest:
                 unseen.append(pending)
             elif pending.awaits_fence and (pending.slot is not None or self.accesses.feeds_hardware(pending.access)):
                 unfenced.append(pending)
@@ -126,7 +126,7 @@ def _to_publish(pending: Pending, scope: Scope, to_hardware: bool) -> list[Hazar
     if to_hardware and pending.awaits_fence and pending.access.writes:
         hazards.append(Hazard(Sync.FENCE, pending))
     # The barrier must come after any wait or fence, even if there has been one before.
-    if hazards or pending.seen < scope:
+    if hazards or (pending.seen_by_hardware if to_hardware else pending.seen) < scope:
         hazards.append(Hazard(Sync.BARRIER, pending, scope))
     return hazards
 

@@ -2,12 +2,11 @@ from mlir import ir
 
 from tilewright.dialect import ops as tw
 from tilewright.dialect.declare import Stage
-from tilewright.pipelines.analysis.flow import is_loop
 from tilewright.pipelines.analysis.hazards.finder import find_hazards
 from tilewright.pipelines.analysis.hazards.in_flight import Hazard, InFlight, Scope, Sync
 from tilewright.pipelines.analysis.hazards.messages import hazard_error
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import ancestors, before, block_of
+from tilewright.pipelines.ir.rewrite import before, block_of
 from tilewright.pipelines.passes.registry import kernel_pass
 
 
@@ -15,9 +14,6 @@ from tilewright.pipelines.passes.registry import kernel_pass
 def insert_sync(kernel: Kernel) -> None:
     """Inserts each wait, fence and barrier that ops' effects on placed bytes call for, as late as it can come."""
     find_hazards(kernel, _insert, hoists=True)
-    # A new fence asks for barriers again. In a loop, a later iteration's access may have stood in for the first one's.
-    if any(is_loop(outer) for fence in kernel.walk(tw.ProxyFence) for outer in ancestors(fence)):
-        find_hazards(kernel, _insert, hoists=False)
 
 
 def _insert(op: ir.OpView, hazards: list[Hazard], state: InFlight) -> list[ir.OpView]:

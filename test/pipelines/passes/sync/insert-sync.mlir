@@ -100,6 +100,28 @@ func.func @a_tma_store_follows_a_fence_and_ends_before_the_block(
   return
 }
 
+// CHECK-LABEL: @a_barrier_before_the_fence_serves_threads_but_not_tma
+func.func @a_barrier_before_the_fence_serves_threads_but_not_tma(
+    %out: !tw.global<tensor<?xf32>> {tw.dense = 0, tw.aligned}) {
+  %c0 = arith.constant 0 : i32
+  // CHECK:      "tw.store"
+  // CHECK-NEXT: "tw.barrier"
+  // CHECK-NEXT: "tw.proxy_fence"
+  // CHECK-NEXT: "tw.load"
+  // CHECK-NEXT: "tw.barrier"
+  // CHECK-NEXT: "tw.tma_store"
+  // CHECK-NEXT: "tw.store_commit"
+  // CHECK-NEXT: "tw.store_wait"
+  %buffer = "tw.alloc"() {offset = 0} : () -> !staging
+  %ones = arith.constant dense<1.0> : !runs
+  "tw.store"(%buffer, %ones, %c0) : (!staging, !runs, i32) -> ()
+  "tw.barrier"() : () -> ()
+  "tw.proxy_fence"() : () -> ()
+  %read = "tw.load"(%buffer, %c0) : (!staging, i32) -> !strided
+  "tw.tma_store"(%out, %buffer, %c0) : (!tw.global<tensor<?xf32>>, !staging, i32) -> ()
+  return
+}
+
 // CHECK-LABEL: @a_newer_store_stays_in_flight
 func.func @a_newer_store_stays_in_flight(%out: !tw.global<tensor<?xf32>> {tw.dense = 0, tw.aligned}) {
   %c0 = arith.constant 0 : i32
