@@ -86,10 +86,11 @@ def lower_to_nvvm(kernel: Kernel) -> None:
 
 def _has_long_rows(kernel: Kernel, launch: Launch) -> bool:
     """Where a chip computes on pairs of f32, LLVM can take minutes to find the pairs in a long row."""
-    if launch.tmem_columns or not kernel.target.has(Feature.F32_PAIRS):
-        return bool(launch.tmem_columns)
+    if not kernel.target.has(Feature.F32_PAIRS):
+        return False
     values = (result for op in kernel.walk() for result in op.results if is_tile(result))
-    return any(layout_of(tile).register_count >= _LONG_ROW_ELEMENTS for tile in values)
+    # In TMem's layout, a thread holds a whole row.
+    return bool(launch.tmem_columns) or any(layout_of(tile).register_count >= _LONG_ROW_ELEMENTS for tile in values)
 
 
 def _await_predecessor(statements: list[ir.OpView], role_by_role: bool) -> None:

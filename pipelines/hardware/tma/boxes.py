@@ -104,9 +104,12 @@ def box_for(target: Target, shape: tuple[int, ...], layout: SharedLayout, parts:
 
 
 def edge_strip(
-    target: Target, shape: tuple[int, ...], layout: SharedLayout, axis: int | None
+    target: Target, shape: tuple[int, ...], layout: SharedLayout, axis: int | None, least: int
 ) -> tuple[int, ...] | None:
-    """The shape of the strips in which a tile that crosses the end of an axis can be fetched, if it has several."""
+    """The shape of the strips in which a tile that crosses the end of an axis can be fetched, if it has several.
+
+    There must be at least `least` whole ones.
+    """
     if axis is None or axis not in (layout.dense, cut_axis(shape, layout)):
         return None
     # Each strip takes an instruction, which costs as much as padding a dozen rows.
@@ -115,7 +118,8 @@ def edge_strip(
     strip = (*shape[:axis], extent, *shape[axis + 1 :])
     step_bytes = bytes_for(layout.rows, layout.bits) if axis == layout.dense else layout.row_bytes
     is_aligned = extent * step_bytes % LINE_BYTES == 0
-    return strip if extent < shape[axis] and is_aligned and box_for(target, strip, layout) else None
+    has_enough = extent < shape[axis] and least * extent <= shape[axis]
+    return strip if has_enough and is_aligned and box_for(target, strip, layout) else None
 
 
 def cut_axis(shape: tuple[int, ...], layout: SharedLayout) -> int | None:

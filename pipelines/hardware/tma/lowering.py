@@ -115,10 +115,10 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
     ring = ring_state(lowering, ring_filled_by(op).ring)
     # Blocks that share one barrier must fetch the same number of bytes.
     layout = memory_of(op.buffer).layout
-    strip = None if ring.is_joint else boxes.edge_strip(lowering.target, op.box, layout, op.unpadded)
     # A ring learns from each block's multicast that it has acquired the slot, so each sends at least one strip.
-    least = strip[present(op.unpadded)] * len(op.receivers) if strip and op.multicast else 0
-    if strip is None or least > op.box[present(op.unpadded)]:
+    senders = len(op.receivers) if op.multicast else 0
+    strip = None if ring.is_joint else boxes.edge_strip(lowering.target, op.box, layout, op.unpadded, senders)
+    if strip is None:
         _load_whole(lowering, op, ring)
         return
     axis = present(op.unpadded)
@@ -128,7 +128,7 @@ def _load(lowering: Lowering, op: tw.TmaLoad) -> None:
     is_edge = all_of(less(-1, index(op.offsets[axis])), less(inside, all_but_last + 1))
     branch = scf.IfOp(truth(is_edge), has_else=True)
     with ir.InsertionPoint(branch.then_block):
-        _load_strips(lowering, op, ring, strip, Int(value_of(maximum(inside, least))))
+        _load_strips(lowering, op, ring, strip, Int(value_of(maximum(inside, senders * strip[axis]))))
         scf.YieldOp([])
     with ir.InsertionPoint(branch.else_block):
         _load_whole(lowering, op, ring)
