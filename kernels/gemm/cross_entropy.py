@@ -40,18 +40,12 @@ def _checked(x: Any, w: Any, labels: Any, ignore_index: int) -> tuple[tw.Array, 
 
 
 def _added(total: tw.Tile, so_far: tw.Tile | None, count: tw.Tile | None) -> tw.Tile:
-    total = total if so_far is None else total + so_far
-    return total if count is None else total * (1 / tw.maximum(count, 1))
+    return logits.mean_of(total if so_far is None else total + so_far, count)
 
 
 def _takes_mean_early(w: Any) -> bool:
     """That saves a pass over the weights' gradient. In f16 it would lose what a loss scale is there to keep."""
     return tw.as_dtype(w.dtype) != tw.float16
-
-
-def _times(total: tw.Tile, factor: tw.Tile) -> tw.Tile:
-    """An ignored row has a gradient of zero, whatever its logits are."""
-    return tw.where(factor == 0, 0, total * factor)
 
 
 @tw.launcher(dynamic=True, shape=lambda x, *_: [(), (math.prod(x.shape[:-1]),), ()], name="linear_cross_entropy")
@@ -77,8 +71,8 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
 
     dx, dw = (None if each is None else tw.as_array(each) for each in sums)
     slab_change, slab_factors = new(slab, classes, dtype=inputs.dtype), new(slab)
-    slab_scaled = new(0 if dw is None else slab, width, dtype=inputs.dtype)
     rewrites = logits.is_rewritten(inputs.dtype, 0 if dw is None else slab * width, classes)
+    slab_scaled = new(0 if dw is None or rewrites else slab, width, dtype=inputs.dtype)
     for number in (number for number in range(_ROW_SLABS) if number * slab < height):
         own, is_last = slice(number * slab, (number + 1) * slab), (number + 1) * slab >= height
         rows, size = logits.Rows(*(each[own] for each in every_row)), inputs[own].shape[0]
@@ -88,17 +82,20 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
         logits.merge_kernel(own_parts, rows, tw.as_array(lse)[own])
         if is_last:
             logits.mean_loss_kernel(every_row, *totals)
-        logits.change_kernel(change, own_parts[0], rows, tile[1], rewrites)
-        logits.factor_kernel(inputs[own], rows, factors, None if dw is None else scaled, ignore_index, rewrites)
-        if dx is not None:
-            matmul(change, weights, factors[:, None], epilogue=_times, out=as_rows(dx)[own])
-        if dw is None:
+        logits.change_kernel(change, own_parts[0], rows, ignore_index, tile[1], rewrites)
+        so_far, divisor = dw if number else None, totals[1] if is_last and _takes_mean_early(weights) else None
+        if rewrites:
+            if dx is not None:
+                matmul(change, weights, out=as_rows(dx)[own])
+            if dw is not None:
+                matmul(change.T, inputs[own], so_far, divisor, epilogue=_added, out=dw)
             continue
-        divisor = totals[1] if is_last and _takes_mean_early(weights) else None
-        if not rewrites:
+        logits.factor_kernel(inputs[own], rows, factors, None if dw is None else scaled, ignore_index)
+        if dx is not None:
+            matmul(change, weights, factors[:, None], epilogue=logits.times, out=as_rows(dx)[own])
+        if dw is not None:
             logits.drop_labels_kernel(change, rows.label)
-        matmul(change.T, scaled, dw if number else None, divisor, epilogue=_added, out=dw)
-        if not rewrites:
+            matmul(change.T, scaled, so_far, divisor, epilogue=_added, out=dw)
             logits.add_labels_kernel(inputs[own], rows, dw, divisor, ignore_index)
     return loss, lse, count
 

@@ -42,6 +42,23 @@ def _column_of(label: tw.Tile, first: Any, count: Any) -> tw.Tile:
     return tw.clip(label.to(tw.int64) - first, -1, count).to(tw.int32)
 
 
+def _factor_of(label: tw.Tile, total: tw.Tile, ignored: tw.Tile) -> tw.Tile:
+    return tw.where(label.to(tw.int64) == ignored, 0.0, 1 / total)
+
+
+def times(total: tw.Tile, factor: tw.Tile) -> tw.Tile:
+    """An ignored row has a gradient of zero, whatever its logits are."""
+    return tw.where(factor == 0, 0, total * factor)
+
+
+def mean_of(total: tw.Tile, count: tw.Tile | None) -> tw.Tile:
+    return total if count is None else total * (1 / tw.maximum(count, 1))
+
+
+def _is_counted(label: tw.Tile, first: int, height: tw.Tile, ignored: tw.Tile) -> tw.Tile:
+    return (label != ignored) & (first + tw.arange(label.shape[0]) < height)
+
+
 @tw.jit(dependent=True)
 def logits_kernel(x: Any, w: Any, rows: Rows, parts: Any, kept: tw.Tensor | None, tile: tw.constexpr) -> None:
     """`parts` get the bases and the sums of the weights, as (tiles, rows). `kept` gets the weights."""
@@ -85,7 +102,7 @@ def mean_loss_kernel(rows: Rows, loss: tw.Tensor, count: tw.Tensor, classes: tw.
         for m in range(0, rows.label.shape[0], _SUMMED_ROWS):
             label, picked, base, total = (each.load(m, _SUMMED_ROWS) for each in rows)
             label = label.to(tw.int64)
-            counts = (label != ignored) & (m + tw.arange(_SUMMED_ROWS) < rows.label.shape[0])
+            counts = _is_counted(label, m, rows.label.shape[0], ignored)
             own_loss = tw.where((label >= 0) & (label < classes), _loss_of(picked - base, total), math.nan)
             losses, counted = losses + tw.where(counts, own_loss, 0), counted + counts
         loss[0], count[0] = tw.sum(losses) / tw.sum(counted), tw.sum(counted)
@@ -98,8 +115,10 @@ def _loss_of(logit: tw.Tile, total: tw.Tile) -> tw.Tile:
 
 
 @tw.jit(dependent=True)
-def change_kernel(weights: tw.Tensor, bases: tw.Tensor, rows: Rows, BN: tw.constexpr, rewrites: tw.constexpr) -> None:
-    """Turns the weights into the logits' gradient, but for the factors of `factor_kernel`."""
+def change_kernel(
+    weights: tw.Tensor, bases: tw.Tensor, rows: Rows, ignored: tw.Tile, BN: tw.constexpr, rewrites: tw.constexpr
+) -> None:
+    """Turns the weights into the logits' gradient. Unless it `rewrites` all, that lacks `factor_kernel`'s factors."""
     BM = _CHANGED_ROWS
     for m, n in tw.tiles(weights.shape, (BM, BN)):
         label, picked, base, total = (each.load(m, BM) for each in rows)
@@ -107,18 +126,15 @@ def change_kernel(weights: tw.Tensor, bases: tw.Tensor, rows: Rows, BN: tw.const
         if rewrites or tw.any((own != base) | ((column >= 0) & (column < BN))):
             rebased = weights.load((m, n), (BM, BN)).to(tw.float32) * tw.exp(own - base)[:, None]
             change = tw.where(tw.arange(BN) == column[:, None], (tw.exp(picked - base) - total)[:, None], rebased)
-            weights.store((m, n), change * (1 / total)[:, None] if rewrites else change)
+            weights.store((m, n), times(change, _factor_of(label, total, ignored)[:, None]) if rewrites else change)
 
 
 @tw.jit(dependent=True)
-def factor_kernel(
-    x: tw.Tensor, rows: Rows, factors: tw.Tensor, scaled: tw.Tensor | None, ignored: tw.Tile, rewrites: tw.constexpr
-) -> None:
+def factor_kernel(x: tw.Tensor, rows: Rows, factors: tw.Tensor, scaled: tw.Tensor | None, ignored: tw.Tile) -> None:
     """`scaled` gets each row of `x` times its factor."""
     BM, BK = _SCALED_TILE
     for (m,) in tw.tiles(factors.shape, (BM,)):
-        factor = 1.0 if rewrites else 1 / rows.total.load(m, BM)
-        factor = tw.where(rows.label.load(m, BM).to(tw.int64) == ignored, 0.0, factor)
+        factor = _factor_of(rows.label.load(m, BM), rows.total.load(m, BM), ignored)
         factors.store(m, factor)
         if scaled is not None:
             for k in range(0, x.shape[1], BK):
@@ -138,8 +154,7 @@ def add_labels_kernel(x: tw.Tensor, rows: Rows, dw: tw.Tensor, count: tw.Tensor 
 
     def classes_from(first: Any, size: int) -> tw.Tile:
         label = rows.label.load(first, size).to(tw.int64)
-        counts = (label != ignored) & (first + tw.arange(size) < x.shape[0])
-        return tw.where(counts, _column_of(label, 0, dw.shape[0]), -1)
+        return tw.where(_is_counted(label, first, x.shape[0], ignored), _column_of(label, 0, dw.shape[0]), -1)
 
     for m, n in tw.tiles(x.shape, (BM, BN)):
         own, earlier, sums = classes_from(m, BM), tw.zeros(BM, tw.int32), tw.zeros((BM, BN))
@@ -150,7 +165,5 @@ def add_labels_kernel(x: tw.Tensor, rows: Rows, dw: tw.Tensor, count: tw.Tensor 
             picked, base, total = (each.load(k, BK) for each in rows[1:])
             terms = tw.where(own[:, None] == classes_from(k, BK), (tw.exp(picked - base) - total) / total, 0)
             sums = tw.dot(terms.to(x.dtype), x.load((k, n), (BK, BN)), sums)
-        if count is not None:
-            sums *= 1 / tw.maximum(count[0], 1)
-        first = tw.where(earlier == 0, own, -1)
+        first, sums = tw.where(earlier == 0, own, -1), mean_of(sums, None if count is None else count[0])
         dw.scatter(first, (n,), dw.gather(first, (n,), (BM, BN)).to(tw.float32) + sums)
