@@ -10,7 +10,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from fuzz.compare import FEATURES, SIMULATED, check
+from fuzz.compare import FEATURES, SIMULATED, Outcome, check
+
+# With workers, the seeds that are left have failed once none has ended for this long.
+_PATIENCE_SECONDS = 300
 
 
 def _parse():
@@ -37,7 +40,14 @@ def _outcomes(work, seeds, workers):
         yield from map(work, seeds)
         return
     with multiprocessing.Pool(workers) as pool:
-        yield from pool.imap_unordered(work, seeds)
+        outcomes, left = pool.imap_unordered(work, seeds), set(seeds)
+        try:
+            for _ in seeds:
+                outcome = outcomes.next(_PATIENCE_SECONDS)
+                left.discard(outcome.seed)
+                yield outcome
+        except multiprocessing.TimeoutError:
+            yield from (Outcome(seed, "", {"a worker": "it hung, crashed or never started"}) for seed in sorted(left))
 
 
 def main():
@@ -46,7 +56,7 @@ def main():
     work = functools.partial(check, targets=options.target or SIMULATED, source=source)
     count, failed, reached = 0, [], Counter()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as os.environ["TILEWRIGHT_CACHE_DIR"]:
-        for count, outcome in enumerate(_outcomes(work, _seeds(options.seeds), options.workers), 1):
+        for count, outcome in enumerate(_outcomes(work, list(_seeds(options.seeds)), options.workers), 1):
             reached.update(outcome.features)
             failed += [outcome.seed] * bool(outcome.failures)
             if outcome.failures or options.show:
