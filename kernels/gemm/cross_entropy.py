@@ -94,9 +94,10 @@ def _with_statistics(x: Any, w: Any, labels: Any, ignore_index: int, sums: Any =
         if dx is not None:
             matmul(change, weights, factors[:, None], epilogue=logits.times, out=as_rows(dx)[own])
         if dw is not None:
-            logits.drop_labels_kernel(change, rows.label)
+            taken = logits.Labels(*(new(size, dtype=dtype) for dtype in (tw.int32, tw.int32, tw.float32)))
+            logits.take_labels_kernel(change, rows, taken, ignore_index)
             matmul(change.T, scaled, so_far, divisor, epilogue=_added, out=dw)
-            logits.add_labels_kernel(inputs[own], rows, dw, divisor, ignore_index)
+            logits.add_labels_kernel(inputs[own], taken, dw, divisor)
     return loss, lse, count
 
 

@@ -19,7 +19,7 @@ _LOWEST = -3e38
 _MERGED_TILE = (128, 16)
 _SUMMED_ROWS, _CHANGED_ROWS = 1024, 32
 _SCALED_TILE = (8, 512)
-_LABELS_TILE = (128, 128, 64)
+_TAKEN_TILE, _ADDED_TILE = (16, 512), (128, 128, 64)
 # With twice this many elements of `x` for each class, adding the labels apart should cost as much as rewriting.
 _INPUTS_PER_CLASS = 128
 
@@ -31,6 +31,14 @@ class Rows(NamedTuple):
     picked: Any
     base: Any
     total: Any
+
+
+class Labels(NamedTuple):
+    """For each row: its class, or -1; the same, but -1 if an earlier row has it too; and its label's term."""
+
+    own: Any
+    first: Any
+    term: Any
 
 
 def is_rewritten(dtype: tw.DType, inputs: int, classes: int) -> bool:
@@ -142,28 +150,34 @@ def factor_kernel(x: tw.Tensor, rows: Rows, factors: tw.Tensor, scaled: tw.Tenso
 
 
 @tw.jit(dependent=True)
-def drop_labels_kernel(change: tw.Tensor, labels: tw.Tensor, BM: tw.constexpr = 128) -> None:
-    for (m,) in tw.tiles(labels.shape, (BM,)):
-        change[m + tw.arange(BM), _column_of(labels.load(m, BM), 0, change.shape[1])] = tw.zeros(BM, change.dtype)
+def take_labels_kernel(change: tw.Tensor, rows: Rows, labels: Labels, ignored: tw.Tile) -> None:
+    """Moves the labels' terms out of `change`."""
+    BM, BK = _TAKEN_TILE
 
-
-@tw.jit(dependent=True)
-def add_labels_kernel(x: tw.Tensor, rows: Rows, dw: tw.Tensor, count: tw.Tensor | None, ignored: tw.Tile) -> None:
-    """Each row sums the terms of all rows with its label, and the first of them adds that to `dw`. The bits repeat."""
-    BM, BN, BK = _LABELS_TILE
-
-    def classes_from(first: Any, size: int) -> tw.Tile:
+    def classes_from(first: int, size: int) -> tw.Tile:
         label = rows.label.load(first, size).to(tw.int64)
-        return tw.where(_is_counted(label, first, x.shape[0], ignored), _column_of(label, 0, dw.shape[0]), -1)
+        return tw.where(_is_counted(label, first, change.shape[0], ignored), _column_of(label, 0, change.shape[1]), -1)
 
-    for m, n in tw.tiles(x.shape, (BM, BN)):
-        own, earlier, sums = classes_from(m, BM), tw.zeros(BM, tw.int32), tw.zeros((BM, BN))
+    for (m,) in tw.tiles(rows.label.shape, (BM,)):
+        own, earlier = classes_from(m, BM), tw.zeros(BM, tw.int32)
         for k in range(0, m + BM, BK):
             is_before = k + tw.arange(BK) < (m + tw.arange(BM))[:, None]
             earlier += tw.sum((is_before & (own[:, None] == classes_from(k, BK))).to(tw.int32), 1)
+        picked, base, total = (each.load(m, BM) for each in rows[1:])
+        labels.own.store(m, own)
+        labels.first.store(m, tw.where(earlier == 0, own, -1))
+        labels.term.store(m, (tw.exp(picked - base) - total) / total)
+        change[m + tw.arange(BM), own] = tw.zeros(BM, change.dtype)
+
+
+@tw.jit(dependent=True)
+def add_labels_kernel(x: tw.Tensor, labels: Labels, dw: tw.Tensor, count: tw.Tensor | None) -> None:
+    """The first row with each label sums the terms of all its rows, and adds that to `dw`. The bits repeat."""
+    BM, BN, BK = _ADDED_TILE
+    for m, n in tw.tiles(x.shape, (BM, BN)):
+        first, sums = labels.first.load(m, BM, fill=-1), tw.zeros((BM, BN))
         for k in range(m, x.shape[0], BK):
-            picked, base, total = (each.load(k, BK) for each in rows[1:])
-            terms = tw.where(own[:, None] == classes_from(k, BK), (tw.exp(picked - base) - total) / total, 0)
+            terms = tw.where(first[:, None] == labels.own.load(k, BK), labels.term.load(k, BK), 0)
             sums = tw.dot(terms.to(x.dtype), x.load((k, n), (BK, BN)), sums)
-        first, sums = tw.where(earlier == 0, own, -1), mean_of(sums, None if count is None else count[0])
+        sums = mean_of(sums, None if count is None else count[0])
         dw.scatter(first, (n,), dw.gather(first, (n,), (BM, BN)).to(tw.float32) + sums)
