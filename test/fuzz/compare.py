@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import linecache
+import math
 import traceback
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +18,8 @@ SIMULATED = ("sm_90a", "sm_100a")
 FEATURES = ("TMA", "warp roles", "TMem", "tensor cores", "clusters", "gathers ahead", "ping-pong", "shared steps")
 # Enough rows of tiles that each block of a GPU's persistent grid takes several.
 _CROWD = 100
+# A crowd can stretch several axes of one tensor, which NumPy would take minutes to fill.
+_MOST_ELEMENTS = 1 << 27
 
 
 @dataclass
@@ -64,10 +67,17 @@ def draw(seed, crowd=1, source=None):
     """The seed's first kernel that has only one right answer, and that answer."""
     for attempt in itertools.count():
         case = generate(f"{seed}.{attempt}", crowd)
+        if any(math.prod(spec.shape) > _MOST_ELEMENTS for spec in _tensors(case)):
+            continue
         with contextlib.suppress(model.Ambiguous):
             expected = _reference(case)
             break
     return (case := replace(case, source=source), _reference(case)) if source else (case, expected)
+
+
+def _tensors(case):
+    members = (spec if isinstance(spec, list) else [spec] for spec in case.arguments.values())
+    return [spec for spec in itertools.chain(*members) if isinstance(spec, TensorSpec)]
 
 
 def _reference(case):
