@@ -52,6 +52,9 @@ class Unit(ABC):
     def check(self, kernel: Kernel) -> None:  # noqa: B027  (most units have no such rule)
         """Raises if the kernel breaks a rule that spans several ops."""
 
+    def prepare(self, kernel: Kernel) -> None:  # noqa: B027  (most units need nothing)
+        """Rewrites a verified kernel before any of its ops is lowered."""
+
     def around_role(self, lowering: Lowering) -> contextlib.AbstractContextManager[None]:
         """Builds what the unit needs before and after the ops of the role that is about to be lowered."""
         return contextlib.nullcontext()

@@ -51,6 +51,8 @@ def lower_to_nvvm(kernel: Kernel) -> None:
         launch, moves_registers = describe(kernel), register_shares(kernel) is not None
         has_long_rows = _has_long_rows(kernel, launch)
     units = units_of(kernel.target).values()
+    for unit in units:
+        unit.prepare(kernel)
     roll_copies(kernel)
     with kernel.function.location:
         statements, arguments = list(kernel.body), list(kernel.body.arguments)

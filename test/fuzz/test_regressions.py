@@ -315,3 +315,28 @@ def test_every_block_multicasts_a_part_of_an_unpadded_tile_at_the_edge(device):
     a, b, out = digits(5, 256), digits(16, 256), np.zeros((5, 16), np.float32)
     multiply(a, b, out)
     np.testing.assert_array_equal(out, product(a, b))
+
+
+@needs.wgmma
+@pytest.mark.parametrize("scaled_in_loop", [False, True])
+def test_an_operand_in_registers_outlasts_a_later_product_of_its_loop(device, scaled_in_loop):
+    @tw.jit(warps=8)
+    def attend(q, k, v, out):
+        query, acc, top = q.load((0, 0), (128, 128)), tw.zeros((128, 128)), tw.zeros((128, 1))
+        doubled = query * 2
+        for n in range(0, k.shape[0], 128):
+            scores = tw.dot(query * 2 if scaled_in_loop else doubled, k.load((n, 0), (128, 128)).T)
+            top = tw.maximum(top, tw.max(scores, 1, keepdims=True))
+            acc = tw.dot(tw.clip(scores, -3, 3).to(v.dtype), v.load((n, 0), (128, 128)), tw.minimum(acc, top))
+        out.store((0, 0), acc)
+
+    q, k, v, out = digits(128, 128), digits(256, 128), digits(256, 128), np.zeros((128, 128), np.float32)
+    attend[1](q, k, v, out)
+    expected, top = np.zeros_like(out), 0
+    for keys, values in zip(np.split(k, 2), np.split(v, 2), strict=True):
+        scores = product(2 * q, keys)
+        top = np.maximum(top, scores.max(1, keepdims=True))
+        expected = np.minimum(expected, top) + product(np.clip(scores, -3, 3), values.T)
+    np.testing.assert_array_equal(out, expected)
+    # The fault is ptxas's, so on the simulator only the read that prevents it can be seen.
+    assert "@never st.shared" in attend.compile(q, k, v, out, target="sm_90a").ptx

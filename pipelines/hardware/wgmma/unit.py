@@ -22,6 +22,7 @@ from tilewright.pipelines.hardware.staging import staging_layout
 from tilewright.pipelines.hardware.units import copy_method_for
 from tilewright.pipelines.hardware.wgmma import layouts
 from tilewright.pipelines.hardware.wgmma import lowering as registered  # noqa: F401  (importing registers it)
+from tilewright.pipelines.hardware.wgmma.kept_operands import hoist_operands
 from tilewright.pipelines.hardware.wgmma.results import check_results_are_awaited
 from tilewright.pipelines.hardware.wgmma.turns import check_turns, first_and_last_turn
 from tilewright.pipelines.ir.kernel import Kernel, Role
@@ -84,6 +85,9 @@ class Wgmma(RegisterMma):
     def check(self, kernel: Kernel) -> None:
         check_results_are_awaited(kernel)
         check_turns(kernel)
+
+    def prepare(self, kernel: Kernel) -> None:
+        hoist_operands(kernel)
 
     def around_role(self, lowering: Lowering) -> AbstractContextManager[None]:
         return first_and_last_turn(lowering)

@@ -1,0 +1,66 @@
+"""Keeps a left operand in its registers for as long as a loop multiplies by it.
+
+ptxas 13.0 gives those registers to a later wgmma's operand if nothing further down reads them. It overlooks that the
+loop goes round, so the second iteration multiplies by the wrong tile. A read after the loop prevents that.
+"""
+
+from mlir import ir
+
+from tilewright.dialect import ops as tw
+from tilewright.dialect.types import is_tile
+from tilewright.dialect.verify import walk
+from tilewright.pipelines.analysis.flow import is_loop, reachable
+from tilewright.pipelines.hardware.wgmma.layouts import FRAGMENT_WORDS
+from tilewright.pipelines.ir.kernel import Kernel
+from tilewright.pipelines.ir.rewrite import after, ancestors, is_defined_in
+from tilewright.pipelines.lowering.context import Lowering
+from tilewright.pipelines.lowering.registers import assembly, elements, operand_list, to_words
+
+
+def hoist_operands(kernel: Kernel) -> None:
+    """LLVM would take an unchanging operand out of its loop. If that is done here, it can be read afterwards."""
+    for op in kernel.walk(tw.Wgmma):
+        for loop in _loops_with_a_rival(op):
+            for step in _unchanging_steps(op.a, loop):
+                step.move_before(loop)
+
+
+def read_after_loop(lowering: Lowering, op: tw.Wgmma) -> None:
+    """The stores never happen, since a grid has blocks. ptxas cannot tell."""
+    loops = [loop for loop in _loops_with_a_rival(op) if not is_defined_in(op.a, loop)]
+    if not loops:
+        return
+    with after(loops[-1], op):
+        words = to_words(elements(lowering.get(op.a)))
+        fragments = (operand_list(first, FRAGMENT_WORDS) for first in range(0, len(words), FRAGMENT_WORDS))
+        test = ".reg .pred never; .reg .b32 blocks; mov.u32 blocks, %nctaid.x; setp.eq.u32 never, blocks, 0;"
+        stores = "".join(f" @never st.shared.v4.b32 [blocks], {fragment};" for fragment in fragments)
+        assembly(f"{{ {test}{stores} }}", inputs=words)
+
+
+def _loops_with_a_rival(op: tw.Wgmma) -> list[ir.OpView]:
+    """The loops in which both this product and another have an operand in registers, innermost first."""
+
+    def is_rival(other: ir.OpView) -> bool:
+        return isinstance(other, tw.Wgmma) and is_tile(other.a) and other.a != op.a
+
+    return [loop for loop in ancestors(op) if is_tile(op.a) and is_loop(loop) and any(map(is_rival, walk(loop)))]
+
+
+def _unchanging_steps(value: ir.Value, loop: ir.OpView) -> list[ir.OpView]:
+    """The ops of a loop that compute a value, in order, if it is the same in every iteration."""
+
+    def sources(each: ir.Value) -> list[ir.Value]:
+        return list(each.owner.operands) if is_defined_in(each, loop) and _is_pure(each.owner) else []
+
+    inside = [each for each in reachable([value], sources) if is_defined_in(each, loop)]
+    if not all(_is_pure(each.owner) for each in inside):
+        return []
+    return [op for op in walk(loop) if any(result in inside for result in op.results)]
+
+
+def _is_pure(owner: ir.OpView | ir.Block) -> bool:
+    """A list's member is read from memory, and its index may be in range only where it stands."""
+    if isinstance(owner, ir.Block | tw.ListGet) or owner.regions:
+        return False
+    return not isinstance(owner, tw.Op) or owner.pure
