@@ -20,7 +20,7 @@ _MERGED_TILE = (128, 16)
 _SUMMED_ROWS, _CHANGED_ROWS = 1024, 32
 _SCALED_TILE = (8, 512)
 _TAKEN_TILE, _ADDED_TILE = (16, 512), (128, 128, 64)
-# With twice this many elements of `x` for each class, adding the labels apart should cost as much as rewriting.
+# Elements of `x` for each class. On an H100, adding the labels apart is quicker at half this, and rewriting at twice.
 _INPUTS_PER_CLASS = 128
 
 
