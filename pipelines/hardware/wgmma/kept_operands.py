@@ -20,15 +20,16 @@ from tilewright.pipelines.lowering.registers import assembly, elements, operand_
 def hoist_operands(kernel: Kernel) -> None:
     """LLVM would take an unchanging operand out of its loop. If that is done here, it can be read afterwards."""
     for op in kernel.walk(tw.Wgmma):
-        for loop in _loops_with_a_rival(op):
-            for step in _unchanging_steps(op.a, loop):
+        for loop in _loops_around(op):
+            steps = _unchanging_steps(op.a, loop)
+            for step in steps if steps and _has_rival(op, loop) else ():
                 step.move_before(loop)
 
 
 def read_after_loop(lowering: Lowering, op: tw.Wgmma) -> None:
     """The stores never happen, since a grid has blocks. ptxas cannot tell."""
-    loops = [loop for loop in _loops_with_a_rival(op) if not is_defined_in(op.a, loop)]
-    if not loops:
+    loops = [loop for loop in _loops_around(op) if not is_defined_in(op.a, loop)]
+    if not loops or not _has_rival(op, loops[-1]):
         return
     with after(loops[-1], op):
         words = to_words(elements(lowering.get(op.a)))
@@ -38,13 +39,13 @@ def read_after_loop(lowering: Lowering, op: tw.Wgmma) -> None:
         assembly(f"{{ {test}{stores} }}", inputs=words)
 
 
-def _loops_with_a_rival(op: tw.Wgmma) -> list[ir.OpView]:
-    """The loops in which both this product and another have an operand in registers, innermost first."""
+def _loops_around(op: tw.Wgmma) -> list[ir.OpView]:
+    """Innermost first, if its operand is in registers."""
+    return list(filter(is_loop, ancestors(op))) if is_tile(op.a) else []
 
-    def is_rival(other: ir.OpView) -> bool:
-        return isinstance(other, tw.Wgmma) and is_tile(other.a) and other.a != op.a
 
-    return [loop for loop in ancestors(op) if is_tile(op.a) and is_loop(loop) and any(map(is_rival, walk(loop)))]
+def _has_rival(op: tw.Wgmma, loop: ir.OpView) -> bool:
+    return any(isinstance(other, tw.Wgmma) and is_tile(other.a) and other.a != op.a for other in walk(loop))
 
 
 def _unchanging_steps(value: ir.Value, loop: ir.OpView) -> list[ir.OpView]:
@@ -54,7 +55,7 @@ def _unchanging_steps(value: ir.Value, loop: ir.OpView) -> list[ir.OpView]:
         return list(each.owner.operands) if is_defined_in(each, loop) and _is_pure(each.owner) else []
 
     inside = [each for each in reachable([value], sources) if is_defined_in(each, loop)]
-    if not all(_is_pure(each.owner) for each in inside):
+    if not inside or not all(_is_pure(each.owner) for each in inside):
         return []
     return [op for op in walk(loop) if any(result in inside for result in op.results)]
 

@@ -1,6 +1,5 @@
 """Lowers Hopper's warpgroup MMAs."""
 
-import itertools
 from dataclasses import dataclass
 
 from mlir import ir
@@ -22,7 +21,9 @@ from tilewright.pipelines.hardware.wgmma.layouts import (
     warpgroup_grid,
 )
 from tilewright.pipelines.ir.integer import Condition, truth
+from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import (
+    before,
     block_of,
     constant_of,
     is_elementwise,
@@ -149,9 +150,6 @@ class _Chain:
 
 @lowers(tw.WgmmaWait)
 def _wait(lowering: Lowering, op: tw.WgmmaWait) -> ir.Value | None:
-    if op.acc is not None and _follows_arithmetic(op):
-        # ptxas would hoist the wait above the arithmetic. It moves nothing past this event, which only a profiler sees.
-        nvvm.PMEventOp(eventId=0)
     if op.acc is None:
         nvvm.WgmmaWaitGroupSyncOp(op.pending)
         return None
@@ -175,11 +173,18 @@ def _replaces_live_value(wait: tw.WgmmaWait) -> bool:
     return any(precedes(product, user) for old, new in carried if new == wait.tile for user in users(old))
 
 
-def _follows_arithmetic(wait: tw.WgmmaWait) -> bool:
-    statements = list(block_of(wait))
-    earlier = reversed(statements[: statements.index(wait)])
-    since = itertools.takewhile(lambda op: not isinstance(op, tw.Wgmma | tw.WgmmaWait), earlier)
-    return any(is_elementwise(op) and op.operands and is_tile(op.results[0]) for op in since)
+def pin_waits(kernel: Kernel) -> None:
+    """ptxas would hoist a wait above the arithmetic before it. It moves nothing past an event for the profiler."""
+    for block in {block_of(wait) for wait in kernel.walk(tw.WgmmaWait)}:
+        follows_arithmetic = False
+        for op in list(block):
+            if follows_arithmetic and isinstance(op, tw.WgmmaWait) and op.acc is not None:
+                with before(op):
+                    nvvm.PMEventOp(eventId=0)
+            if isinstance(op, tw.Wgmma | tw.WgmmaWait):
+                follows_arithmetic = False
+            elif is_elementwise(op) and op.operands and is_tile(op.results[0]):
+                follows_arithmetic = True
 
 
 @lowers(arith.SelectOp)
