@@ -8,7 +8,7 @@ from mlir.dialects import arith, scf
 from tilewright.dialect import ops as tw
 from tilewright.dialect.interfaces import MemoryAccess
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.ir.rewrite import ancestors, terminator
+from tilewright.pipelines.ir.rewrite import ancestors, is_defined_in, is_elementwise, terminator
 
 # The bounds and the step come before an `scf.for`'s initial values.
 _FOR_CONTROLS = 3
@@ -54,6 +54,24 @@ def reachable(values: Iterable[ir.Value], sources: Callable[[ir.Value], Iterable
             found[value] = None
             pending += sources(value)
     return list(found)
+
+
+def sources_inside(value: ir.Value, loop: ir.OpView) -> list[ir.Value]:
+    """The values of a loop from which pure ops compute this one. It is among them, if the loop defines it."""
+
+    def sources(each: ir.Value) -> Iterable[ir.Value]:
+        return each.owner.operands if is_defined_in(each, loop) and _is_pure(each.owner) else ()
+
+    return [each for each in reachable([value], sources) if is_defined_in(each, loop)]
+
+
+def is_invariant(value: ir.Value, loop: ir.OpView) -> bool:
+    """Whether every iteration has the same value, even if each computes it again."""
+    return all(_is_pure(each.owner) for each in sources_inside(value, loop))
+
+
+def _is_pure(op: ir.OpView | ir.Block) -> bool:
+    return not isinstance(op, ir.Block) and (op.pure if isinstance(op, tw.Op) else is_elementwise(op))
 
 
 def _controls(op: ir.OpView) -> list[ir.Value]:

@@ -2,7 +2,6 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeGuard
 
@@ -15,11 +14,11 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.interfaces import Ordering
 from tilewright.dialect.layouts.shared import CHUNK_BYTES
 from tilewright.dialect.types import space_of
-from tilewright.pipelines.analysis.flow import reachable, serial_loops
+from tilewright.pipelines.analysis.flow import is_invariant, serial_loops
 from tilewright.pipelines.analysis.integers import linear, multiple_of, upper_bound
 from tilewright.pipelines.analysis.phases import phases_of
 from tilewright.pipelines.ir.kernel import Kernel
-from tilewright.pipelines.ir.rewrite import constant_of, is_defined_in, is_elementwise, precedes
+from tilewright.pipelines.ir.rewrite import constant_of, is_defined_in, precedes
 
 
 class Stepping(NamedTuple):
@@ -221,7 +220,7 @@ def _strides_apart(loop: ir.OpView, view: ir.Value, intervals: _Intervals) -> bo
     """Whether different iterations of a loop keep to different parts of some axis."""
     if not isinstance(loop, scf.ForOp) or constant_of(loop.step) is None:
         return False
-    if not _is_invariant(view, loop):
+    if not is_invariant(view, loop):
         return _is_indexed_apart(view, loop)
     spans = ((terms, max(a.stop, b.stop) - min(a.start, b.start)) for terms, a, b in intervals)
     return any(abs(_advance(terms, loop) or 0) >= span for terms, span in spans)
@@ -231,7 +230,7 @@ def _is_indexed_apart(view: ir.Value, loop: scf.ForOp) -> bool:
     """Whether a view lies within `tensor[i]`, for another `i` in each iteration."""
     if not isinstance(op := view.owner, tw.TensorView):
         return False
-    if isinstance(op, tw.Index) and _is_invariant(op.source, loop):
+    if isinstance(op, tw.Index) and is_invariant(op.source, loop):
         return bool(_advance(linear(op.index)[0], loop))
     return _is_indexed_apart(op.source, loop)
 
@@ -245,22 +244,9 @@ def _advance(terms: dict[ir.Value, int], loop: scf.ForOp) -> int | None:
 def _advance_of(value: ir.Value, loop: scf.ForOp) -> int | None:
     if value == loop.induction_variable:
         return int(constant_of(loop.step))
-    if _is_invariant(value, loop):
+    if is_invariant(value, loop):
         return 0
     if not isinstance(op := value.owner, arith.FloorDivSIOp) or not (divisor := constant_of(op.rhs)):
         return None
     advance = _advance(linear(op.lhs)[0], loop)
     return None if advance is None or advance % divisor else int(advance // divisor)
-
-
-def _is_invariant(value: ir.Value, loop: ir.OpView) -> bool:
-    """Whether every iteration has the same value, even if each computes it again."""
-
-    def sources(value: ir.Value) -> Iterable[ir.Value]:
-        return value.owner.operands if is_defined_in(value, loop) and _is_pure(value.owner) else ()
-
-    return all(_is_pure(each.owner) or not is_defined_in(each, loop) for each in reachable([value], sources))
-
-
-def _is_pure(op: ir.OpView | ir.Block) -> bool:
-    return not isinstance(op, ir.Block) and (op.pure if isinstance(op, tw.Op) else is_elementwise(op))

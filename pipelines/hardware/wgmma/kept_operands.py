@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright.dialect import ops as tw
 from tilewright.dialect.types import is_tile
 from tilewright.dialect.verify import walk
-from tilewright.pipelines.analysis.flow import is_loop, reachable
+from tilewright.pipelines.analysis.flow import is_invariant, is_loop, sources_inside
 from tilewright.pipelines.hardware.wgmma.layouts import FRAGMENT_WORDS
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import after, ancestors, is_defined_in
@@ -21,9 +21,8 @@ def hoist_operands(kernel: Kernel) -> None:
     """LLVM would take an unchanging operand out of its loop. If that is done here, it can be read afterwards."""
     for op in kernel.walk(tw.Wgmma):
         for loop in _loops_around(op):
-            steps = _unchanging_steps(op.a, loop)
-            for step in steps if steps and _has_rival(op, loop) else ():
-                step.move_before(loop)
+            if is_defined_in(op.a, loop) and is_invariant(op.a, loop) and _has_rival(op, loop):
+                _hoist(op.a, loop)
 
 
 def read_after_loop(lowering: Lowering, op: tw.Wgmma) -> None:
@@ -48,20 +47,9 @@ def _has_rival(op: tw.Wgmma, loop: ir.OpView) -> bool:
     return any(isinstance(other, tw.Wgmma) and is_tile(other.a) and other.a != op.a for other in walk(loop))
 
 
-def _unchanging_steps(value: ir.Value, loop: ir.OpView) -> list[ir.OpView]:
-    """The ops of a loop that compute a value, in order, if it is the same in every iteration."""
-
-    def sources(each: ir.Value) -> list[ir.Value]:
-        return list(each.owner.operands) if is_defined_in(each, loop) and _is_pure(each.owner) else []
-
-    inside = [each for each in reachable([value], sources) if is_defined_in(each, loop)]
-    if not inside or not all(_is_pure(each.owner) for each in inside):
-        return []
-    return [op for op in walk(loop) if any(result in inside for result in op.results)]
-
-
-def _is_pure(owner: ir.OpView | ir.Block) -> bool:
-    """A list's member is read from memory, and its index may be in range only where it stands."""
-    if isinstance(owner, ir.Block | tw.ListGet) or owner.regions:
-        return False
-    return not isinstance(owner, tw.Op) or owner.pure
+def _hoist(value: ir.Value, loop: ir.OpView) -> None:
+    steps = {each.owner for each in sources_inside(value, loop)}
+    # A list's member is read from memory, and its index may be in range only where it stands.
+    if not any(isinstance(step, tw.ListGet) for step in steps):
+        for step in [op for op in walk(loop) if op in steps]:
+            step.move_before(loop)
