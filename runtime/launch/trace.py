@@ -27,7 +27,8 @@ from tilewright.runtime.recording import Allocator, Recorder, recording
 from tilewright.runtime.strided import dense_strides
 from tilewright.runtime.symbolic import symbols
 from tilewright.runtime.symbolic.expressions import Inputs, Node, Untraceable, Writer, call, constant, expression
-from tilewright.runtime.symbolic.path import Path, Range
+from tilewright.runtime.symbolic.integers import Range
+from tilewright.runtime.symbolic.path import Path
 from tilewright.runtime.symbolic.symbols import Symbol, fields_of, item, node_of, with_fields
 
 _EXTENTS, _STRIDES = Range(0, 2**63), Range(-(2**63), 2**63)
@@ -198,7 +199,7 @@ class Trace(Recorder):
         if type(value) is list:
             tensor = Members(kind, address, shape, strides)
         else:
-            self._path.ranges[address.node] = _ADDRESSES
+            self._path.integers.ranges[address.node] = _ADDRESSES
             # PyTorch has no negative strides.
             is_torch = kind.library == "torch" and type(value) is not Array
             shape, strides = self._as_earlier(shape, strides, is_torch)
@@ -225,7 +226,7 @@ class Trace(Recorder):
     def _axes(self, numbers: Symbol, known: Range) -> tuple[Any, ...]:
         found = tuple([item(numbers, axis) for axis in range(len(numbers.value))])
         for number in found:
-            self._path.ranges.setdefault(number.node, known)
+            self._path.integers.ranges.setdefault(number.node, known)
         return found
 
 

@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 # Python's parser takes only so many nested brackets.
@@ -34,6 +35,8 @@ class Node:
     inputs: int = Inputs.NOTHING
     constant: Any = None
     depth: int = 0
+    # It orders the factors of a product.
+    age: int = field(default_factory=itertools.count().__next__)
 
 
 _nodes: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()

@@ -16,7 +16,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from tilewright.runtime.symbolic.expressions import Node, call, constant, expression, tuple_of
-from tilewright.runtime.symbolic.path import Path, Range
+from tilewright.runtime.symbolic.integers import Range
+from tilewright.runtime.symbolic.path import Path
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,7 +75,7 @@ class Symbol:
         return apply(operator.invert, _settled(self))
 
     def __abs__(self) -> Any:
-        known = self.path.range_of(self.node)
+        known = self.path.integers.range_of(node_of(self))
         return self if known and known.low >= 0 else apply(abs, _settled(self))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
@@ -118,7 +119,7 @@ def _operation(sign: str, compute: Callable[[Any, Any], Any], left: Any, right: 
         if type(right) is int and type(_value_of(left)) is int and _NEUTRAL.get(sign) == right:
             return left
     nodes = [each.node if type(each) is Symbol else constant(each) for each in (left, right)]
-    return _settled(Symbol(path, path.operation(sign, *nodes), value))
+    return _settled(Symbol(path, path.integers.operation(sign, *nodes), value))
 
 
 def is_symbol(value: object) -> bool:
@@ -133,8 +134,7 @@ def _settled(value: Any) -> Any:
     """The plain number, if the path has left a symbol only one value."""
     if type(value) is not Symbol:
         return value
-    known = value.path.range_of(value.path.canonical(value.node))
-    return value.value if value.node.template is None or (known and known.low == known.high) else value
+    return value.value if value.path.integers.is_settled(value.node) else value
 
 
 def _add_operators() -> None:
@@ -177,7 +177,7 @@ _add_operators()
 def symbol(path: Path, node: Node, value: Any, known: Range | None = None) -> Any:
     """An input of a path. An integer is known to lie in a range."""
     if known:
-        path.ranges[node] = known
+        path.integers.ranges[node] = known
     return Symbol(path, node, value)
 
 
@@ -238,7 +238,7 @@ def node_of(value: Any) -> Node:
     value = _settled(value)
     kind = type(value)
     if kind is Symbol:
-        return value.path.canonical(value.node)  # type: ignore[no-any-return]
+        return value.path.integers.simplest(value.node)  # type: ignore[no-any-return]
     if kind is int or _path_in(value) is None:
         return constant(value)
     if hasattr(kind, "_recipe"):
@@ -274,7 +274,7 @@ def extreme(choose: Callable[[int, int], int], first: Any, second: Any) -> Any:
     if not is_symbol(first) and not is_symbol(second):
         return choose(first, second)
     path, value = (first if is_symbol(first) else second).path, choose(_value_of(first), _value_of(second))
-    return _settled(Symbol(path, path.extreme(choose, node_of(first), node_of(second)), value))
+    return _settled(Symbol(path, path.integers.extreme(choose, node_of(first), node_of(second)), value))
 
 
 def opaque(function: Callable[P, R]) -> Callable[P, R]:

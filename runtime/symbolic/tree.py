@@ -34,11 +34,13 @@ class Tree:
         self.paths = 0
         self.most_pins = most_pins
         self.pins: dict[Node, set[Node]] = collections.defaultdict(set)
-        # Numbers for the objects that paths fork on, so that a call hashes such an object once and compares integers.
+        # Numbers from 1 for the objects that paths fork on, so that a call looks one up once and compares integers.
         self.choices: dict[Hashable, int] = {}
+        # The same by each key's id. The very object mostly comes again, and its hash may be slow Python.
+        self.ids: dict[int, int] = {}
         self._parameters = parameters
         self._root = _Branch()
-        self._roots: list[Node] = []
+        self._roots: set[Node] = set()
         self._adding = threading.Lock()
 
     @property
@@ -47,7 +49,9 @@ class Tree:
 
     def number_of(self, choice: Hashable) -> int:
         with self._adding:
-            return self.choices.setdefault(choice, len(self.choices))
+            if choice not in self.choices:
+                self.choices[choice] = self.ids[id(choice)] = len(self.choices) + 1
+            return self.choices[choice]
 
     def add(self, conditions: Sequence[Node], result: Node) -> None:
         with self._adding:
@@ -55,10 +59,10 @@ class Tree:
             for condition in conditions:
                 if condition not in branch.children:
                     branch.children[condition] = _Branch()
-                    self._roots.append(condition)
+                    self._roots.add(condition)
                 branch = branch.children[condition]
             branch.result = result
-            self._roots.append(result)
+            self._roots.add(result)
             self.paths += 1
             writer = Writer(self._roots)
             try:
