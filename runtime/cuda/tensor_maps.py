@@ -2,11 +2,14 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+import struct
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.core.dtypes import DType
-from tilewright.core.launch import BOUND_UNIT, MapRecipe
+from tilewright.core.errors import LaunchError
+from tilewright.core.launch import BOUND_UNIT, Launch, MapRecipe
 from tilewright.runtime.cuda.contexts import Context
 from tilewright.runtime.cuda.driver import call, cu, entry_point, failure, pointer_to
 
@@ -22,8 +25,8 @@ LAST_MISLABELLING_DRIVER, MISLABELLED_BYTES = 13_010, 128 << 10
 
 _TYPED = ("int32", "int64", "float16", "bfloat16", "float32", "float64")
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+# The code for two lines is the next.
 _ONE_LINE = cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B.value
-_TWO_LINES = cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B.value
 
 
 class MapGeometry(NamedTuple):
@@ -92,56 +95,98 @@ def map_address(context: Context, recipe: MapRecipe, geometry: MapGeometry, addr
     return _scratch(context) + SCRATCH_STORE_OFFSET * recipe.stores if geometry.hollow else address
 
 
+class MapFamily(NamedTuple):
+    """The maps of one argument that differ only in their boxes, and so are made from the same address and numbers."""
+
+    argument: int
+    dtype: DType
+    # Each map's recipe, by its position among the kernel's parameters.
+    recipes: dict[int, MapRecipe]
+
+    @property
+    def recipe(self) -> MapRecipe:
+        return next(iter(self.recipes.values()))
+
+    @property
+    def numbers(self) -> struct.Struct:
+        """It packs `map_numbers`."""
+        return _numbers_struct(len(box_of(self.recipe)))
+
+
+@functools.cache
+def _numbers_struct(rank: int) -> struct.Struct:
+    """Tensors that lie alike then share one call of it. The padding gives a map of one axis a stride to point at."""
+    return struct.Struct(f"<ii{2 * rank - 1}Q8x")
+
+
+def map_families(launch: Launch) -> list[MapFamily]:
+    families: dict[Hashable, MapFamily] = {}
+    for position, parameter in enumerate(launch.parameters):
+        if recipe := parameter.recipe:
+            argument, dtype = parameter.argument, launch.arguments[parameter.argument].dtype
+            key = argument, replace(recipe, box=(), steps=None, swizzle=0), may_stream(recipe, dtype)
+            families.setdefault(key, MapFamily(argument, dtype, {})).recipes[position] = recipe
+    return list(families.values())
+
+
 def map_numbers(recipe: MapRecipe, dtype: DType, geometry: MapGeometry) -> list[int]:
     """What else varies in a map: its promotion to L2, whether to mend it, its extents and its strides.
 
     The driver counts axes from the dense one, and takes no stride for that.
     """
     streams = may_stream(recipe, dtype) and geometry.span >= STREAMED_BYTES
-    promotion = _ONE_LINE + (_TWO_LINES - _ONE_LINE) * streams
     is_mislabelled = _driver_version() <= LAST_MISLABELLING_DRIVER and geometry.span < MISLABELLED_BYTES
-    return [promotion, is_mislabelled, *reversed(geometry.shape), *reversed(geometry.strides[:-1])]
-
-
-def numbers_format(recipe: MapRecipe) -> str:
-    """How `struct` packs `map_numbers`. The padding gives a map of one axis a stride to point at."""
-    return f"ii{2 * len(box_of(recipe)) - 1}Q8x"
+    return [_ONE_LINE + streams, is_mislabelled, *reversed(geometry.shape), *reversed(geometry.strides[:-1])]
 
 
 class Encoder:
-    """`encode()` has the driver write a map at `place`, from the address and the `map_numbers` that it then finds.
+    """Has the driver write a family's maps at `places`, from the address and the `map_numbers` that it then finds.
 
-    It needs a current context, and gives a status.
+    Each of `encodings` writes a whole map, and each of `moves` only its address, in a third of the time. They need a
+    current context, and give a status.
     """
 
-    def __init__(self, recipe: MapRecipe, dtype: DType, place: int, address_at: int, numbers_at: int) -> None:
-        box = box_of(recipe)
-        rank, extents_at = len(box), numbers_at + 8
-        self.is_mislabelled = ctypes.c_int.from_address(numbers_at + 4)
-        self._second_word = ctypes.c_uint64.from_address(place + 8)
-        # The bindings' wrapper does not give it the aligned memory that it asks for.
-        self.encode = functools.partial(
-            entry_point("cuTensorMapEncodeTiled", ctypes.PYFUNCTYPE),
-            pointer_to(place),
-            type_code(dtype),
-            rank,
-            ctypes.c_void_p.from_address(address_at),
-            pointer_to(extents_at),
-            pointer_to(extents_at + 8 * rank),
-            ctypes.byref((ctypes.c_uint32 * rank)(*reversed(box))),
-            ctypes.byref((ctypes.c_uint32 * rank)(*reversed(steps_of(recipe)))),
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
-            swizzle_code(recipe),
-            ctypes.c_int.from_address(numbers_at),
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
+    def __init__(self, family: MapFamily, places: Sequence[int], address_at: int, numbers_at: int) -> None:
+        # The bindings' wrappers do not give the driver the aligned memory that it asks for.
+        encode, move = (
+            entry_point(f"cuTensorMap{name}", ctypes.PYFUNCTYPE) for name in ("EncodeTiled", "ReplaceAddress")
         )
-        self._recipe = recipe
+        address = ctypes.c_void_p.from_address(address_at)
+        self.encodings = [
+            functools.partial(encode, pointer_to(place), *_encoding(recipe, family.dtype, address, numbers_at))
+            for place, recipe in zip(places, family.recipes.values(), strict=True)
+        ]
+        self.moves = [functools.partial(move, pointer_to(place), address) for place in places]
+        self.is_mislabelled = ctypes.c_int.from_address(numbers_at + 4)
+        self._second_words = [ctypes.c_uint64.from_address(place + 8) for place in places]
+        self._family = family
 
-    def mend(self, status: int) -> None:
-        """For a map that failed or is mislabelled."""
-        if status:
-            raise failure(f"encoding a tensor map for {self._recipe}", cu.CUresult(status))
-        self._second_word.value &= ~(1 << 21)
+    def mend(self) -> None:
+        for word in self._second_words:
+            word.value &= ~(1 << 21)
+
+    def failure(self, status: int) -> LaunchError:
+        recipes = " or ".join(map(str, self._family.recipes.values()))
+        return failure(f"encoding a tensor map for {recipes}", cu.CUresult(status))
+
+
+def _encoding(recipe: MapRecipe, dtype: DType, address: ctypes.c_void_p, numbers_at: int) -> tuple[object, ...]:
+    """The arguments of `cuTensorMapEncodeTiled` after the map."""
+    box = box_of(recipe)
+    rank, extents_at = len(box), numbers_at + 8
+    return (
+        type_code(dtype),
+        rank,
+        address,
+        pointer_to(extents_at),
+        pointer_to(extents_at + 8 * rank),
+        ctypes.byref((ctypes.c_uint32 * rank)(*reversed(box))),
+        ctypes.byref((ctypes.c_uint32 * rank)(*reversed(steps_of(recipe)))),
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
+        swizzle_code(recipe),
+        ctypes.c_int.from_address(numbers_at),
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
+    )
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from tilewright.runtime.arrays.packed import Packed, Table
 from tilewright.runtime.cuda.contexts import Context
 from tilewright.runtime.cuda.gpu import Gpu
 from tilewright.runtime.cuda.kernels import GpuKernel, ListTable
-from tilewright.runtime.cuda.tensor_maps import map_address, map_geometry, map_numbers
+from tilewright.runtime.cuda.tensor_maps import MapFamily, map_address, map_geometry, map_numbers
 from tilewright.runtime.launch.arguments import length_of
 from tilewright.runtime.launch.call import Call
 from tilewright.runtime.launch.grid import programs
@@ -59,15 +59,20 @@ def launch_on_gpu(
             addresses.append(value.address)
         elif parameter.kind == "table":
             addresses.append(item(uploaded, lists.index(parameter.argument)))
-        elif recipe := parameter.recipe:
-            strides = passed_strides(value.shape, value.strides, argument.dense_axis)
-            geometry = map_geometry(recipe, argument.dtype, value.shape, strides)
-            addresses.append(map_address(context, recipe, geometry, value.address))
-            sizes += map_numbers(recipe, argument.dtype, geometry)
-        else:
+        elif not parameter.recipe:
             sizes.append(_word(parameter, argument, value))
+    maps = [each for family in kernel.families for each in _mapped(family, call, context)]
     packed = apply(kernel.sizes.pack, *sizes, *kernel.configuration(grid))
-    perform(kernel, "launch", (*addresses, packed, stream), is_current)
+    perform(kernel, "launch", (*addresses, *maps, packed, stream), is_current)
+
+
+def _mapped(family: MapFamily, call: Call, context: Context) -> tuple[int, bytes]:
+    """The address and the numbers that a family of tensor maps is made from."""
+    tensor: Any = call.values[family.argument]
+    strides = passed_strides(tensor.shape, tensor.strides, call.arguments[family.argument].dense_axis)
+    geometry = map_geometry(family.recipe, family.dtype, tensor.shape, strides)
+    numbers = apply(family.numbers.pack, *map_numbers(family.recipe, family.dtype, geometry))
+    return map_address(context, family.recipe, geometry, tensor.address), numbers
 
 
 def _word(parameter: Parameter, argument: Argument, value: Any) -> Any:

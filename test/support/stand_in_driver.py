@@ -211,6 +211,12 @@ def encode_map(out, dtype, rank, address, extents, strides, box, steps, interlea
     ctypes.memmove(out, encode(address, dtype.numpy, *layout, (0, 32, 64, 128)[i32(swizzle)], skips), 128)
 
 
+def move_map(out, address):
+    require(thread.contexts, INVALID_CONTEXT)
+    require(out % 64 == 0 and address % 16 == 0)
+    put(out, address)
+
+
 def launch(config, function, parameters):
     config, loaded = Config.from_address(config), functions[function]
     require(config.shared <= loaded.shared_limit and min(config.grid) > 0)
@@ -345,6 +351,7 @@ ENTRY_POINTS = {
         out, max(1, current().sms // Config.from_address(config).attribute(4)), c_int
     ),
     "cuTensorMapEncodeTiled": encode_map,
+    "cuTensorMapReplaceAddress": move_map,
     "cuLaunchKernelEx": launch,
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -134,6 +135,19 @@ def test_tensor_maps_follow_their_tensors(cluster):
         product.options(cluster=cluster)(*tensors)
     for (x, w), (_, _, out) in zip(operands, on_gpu, strict=True):
         assert_array_equal(out.numpy(), x @ w.T)
+
+
+def test_tensor_maps_that_are_kept_moved_or_remembered_are_never_stale():
+    draw = random.Random(0)
+    xs, ws = ([small_integers(64, 64, seed=seed) for seed in seeds] for seeds in ((0, 1), (2, 3)))
+    x_gpu, w_gpu, outs = [*map(tw.to_device, xs)], [*map(tw.to_device, ws)], [*map(tw.to_device, xs)]
+    x = w = out = is_short = 0
+    for _ in range(40):
+        x, w, out, is_short = (each ^ (draw.random() < 0.3) for each in (x, w, out, is_short))
+        rows, expected = 24 if is_short else 64, outs[out].numpy()
+        expected[:rows] = xs[x][:rows] @ ws[w].T
+        product(x_gpu[x][:rows], w_gpu[w], outs[out][:rows])
+        assert_array_equal(outs[out].numpy(), expected)
 
 
 def test_a_launcher_runs_once_for_each_kind_of_call():
