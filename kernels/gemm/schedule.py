@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,13 +62,27 @@ class Product(NamedTuple):
     b: Operand = Operand()
 
 
-@tw.opaque
 def plan(batches: int, m: int, n: int, k: int, product: Product) -> Plan:
-    block, row = divmod(m - 1, _TALLEST)
-    plans = _plans_for(block, batches, n, k, product)
-    if plans is None:
-        return _without_tensor_cores(batches, m, n, k, product)
-    return plans[row] if m <= _EXACT_ROWS else plans[_EXACT_ROWS + row // _ROW_STEP]
+    return _planner(product)(batches, m, n, k)
+
+
+@tw.opaque
+@functools.lru_cache(maxsize=64)
+def _planner(product: Product) -> Callable[[int, int, int, int], Plan]:
+    """A launcher's trace settles the product, so a call with new sizes hashes only those."""
+    if not uses_tensor_cores(product.dtype, product.tf32, product.device):
+        return tw.opaque(functools.partial(_without_tensor_cores, product=product))
+
+    @functools.lru_cache(maxsize=256)
+    def plans_for(block: int, batches: int, n: int, k: int) -> list[Plan]:
+        return _table(block, problem_of(batches, n, k, product), product.reads_tiles)
+
+    @tw.opaque
+    def look_up(batches: int, m: int, n: int, k: int) -> Plan:
+        plans, row = plans_for((m - 1) // _TALLEST, batches, n, k), (m - 1) % _TALLEST
+        return plans[row] if m <= _EXACT_ROWS else plans[_EXACT_ROWS + row // _ROW_STEP]
+
+    return look_up
 
 
 @tw.opaque
@@ -91,13 +106,6 @@ def problem_of(batches: int, n: int, k: int, product: Product) -> Problem:
     least, most = (tw.cdiv(n, step) * step for step in _COLUMN_STEPS)
     sizes = coarse(batches), min(coarse(least), most), coarse(k) * dtype.itemsize
     return Problem(*sizes, product.accumulators, device, promotes(dtype, device), product.a, product.b, dtype.itemsize)
-
-
-@functools.lru_cache(maxsize=256)
-def _plans_for(block: int, batches: int, n: int, k: int, product: Product) -> list[Plan] | None:
-    if not uses_tensor_cores(product.dtype, product.tf32, product.device):
-        return None
-    return _table(block, problem_of(batches, n, k, product), product.reads_tiles)
 
 
 @functools.lru_cache(maxsize=256)
