@@ -16,7 +16,7 @@ class Guards:
     def __init__(self) -> None:
         self.obstacle: str | None = None
         self._entries: dict[Hashable, tuple[Mapping[Any, Any], Any, object]] = {}
-        self._functions: dict[types.FunctionType, tuple[object, object, object]] = {}
+        self._functions: dict[types.FunctionType, tuple[types.FunctionType, object, object, object]] = {}
         self._checks: dict[Hashable, Callable[[], bool]] = {}
 
     @staticmethod
@@ -34,7 +34,8 @@ class Guards:
         self._entries.setdefault((id(holder), key), (mapping, key, value))
 
     def add_function(self, function: types.FunctionType) -> None:
-        self._functions.setdefault(function, (function.__code__, function.__defaults__, function.__kwdefaults__))
+        parts = function, function.__code__, function.__defaults__, function.__kwdefaults__
+        self._functions.setdefault(function, parts)
 
     def add_check(self, key: Hashable, check: Callable[[], bool]) -> None:
         self._checks.setdefault(key, check)
@@ -46,21 +47,26 @@ class Guards:
         self._checks = other._checks | self._checks
 
     def hold(self) -> bool:
-        for mapping, key, value in self._entries.values():
-            if (now := mapping.get(key, MISSING)) is not value and shallow_key(now) != shallow_key(value):
-                return False
-        for function, (code, defaults, named) in self._functions.items():
+        # Even a loop over nothing shows in the time of a launch.
+        if self._entries:
+            for mapping, key, value in self._entries.values():
+                if (now := mapping.get(key, MISSING)) is not value and shallow_key(now) != shallow_key(value):
+                    return False
+        for function, code, defaults, named in self._functions.values():
             if function.__code__ is not code or function.__defaults__ is not defaults:
                 return False
             if function.__kwdefaults__ is not named:
                 return False
+        return self.obstacle is None and (not self._checks or self._checks_pass())
+
+    def _checks_pass(self) -> bool:
         try:
             for check in self._checks.values():
                 if not check():
                     return False
         except Exception:  # tracing again reports it at the line that reads it
             return False
-        return self.obstacle is None
+        return True
 
     def still_holding(self) -> "Guards":
         """Those of the guards that can be checked and hold now."""

@@ -20,7 +20,7 @@ from tilewright.runtime.symbolic.symbols import as_integer
 
 # How to read where a new tensor begins.
 ADDRESS_OF: dict[Library, Callable[[Any], int]] = {
-    "torch": operator.methodcaller("data_ptr"),
+    "torch": lambda tensor: tensor.data_ptr(),
     "cupy": operator.attrgetter("data.ptr"),
     "tilewright": operator.attrgetter("address"),
 }

@@ -12,7 +12,8 @@ Reader = Callable[[tuple[Any, ...], dict[str, Any]], Reading | None]
 def reader_for(args: tuple[Any, ...], kwargs: dict[str, Any], form: list[Any]) -> Reader | None:
     """None unless the call holds only PyTorch's tensors, numbers, constants and tuples of those."""
     source = _Source()
-    source.require(f"len(args) == {len(args)} and [*kwargs] == {source.constant([*kwargs])}")
+    source.require(f"len(args) == {len(args)}")
+    source.require(f"[*kwargs] == {source.constant([*kwargs])}" if kwargs else "not kwargs")
     if not source.read_all("args", args) or not source.read_all("kwargs.values()", tuple(kwargs.values())):
         return None
     lists = ", ".join(f"[{', '.join(each)}]" for each in source.lists.values())
