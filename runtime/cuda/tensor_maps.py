@@ -27,6 +27,8 @@ _TYPED = ("int32", "int64", "float16", "bfloat16", "float32", "float64")
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 # The code for two lines is the next.
 _ONE_LINE = cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B.value
+_NO_INTERLEAVE = cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value
+_NO_FILL = cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value
 
 
 class MapGeometry(NamedTuple):
@@ -142,21 +144,23 @@ def map_numbers(recipe: MapRecipe, dtype: DType, geometry: MapGeometry) -> list[
 class Encoder:
     """Has the driver write a family's maps at `places`, from the address and the `map_numbers` that it then finds.
 
-    Each of `encodings` writes a whole map, and each of `moves` only its address, in a third of the time. They need a
-    current context, and give a status.
+    Each of `encodings` writes a whole map, and each of `moves` only its address, which is quicker. They need a current
+    context, and give a status.
     """
 
     def __init__(self, family: MapFamily, places: Sequence[int], address_at: int, numbers_at: int) -> None:
         # The bindings' wrappers do not give the driver the aligned memory that it asks for.
-        encode, move = (
-            entry_point(f"cuTensorMap{name}", ctypes.PYFUNCTYPE) for name in ("EncodeTiled", "ReplaceAddress")
-        )
-        address = ctypes.c_void_p.from_address(address_at)
+        encode = entry_point("cuTensorMapEncodeTiled", ctypes.PYFUNCTYPE)
+        move = entry_point("cuTensorMapReplaceAddress", ctypes.PYFUNCTYPE)
+        rank, extents_at = len(box_of(family.recipe)), numbers_at + 8
+        address, promotion = ctypes.c_void_p.from_address(address_at), ctypes.c_int.from_address(numbers_at)
+        tensor = type_code(family.dtype), rank, address, pointer_to(extents_at), pointer_to(extents_at + 8 * rank)
+        maps = [pointer_to(place) for place in places]
         self.encodings = [
-            functools.partial(encode, pointer_to(place), *_encoding(recipe, family.dtype, address, numbers_at))
-            for place, recipe in zip(places, family.recipes.values(), strict=True)
+            functools.partial(encode, each, *tensor, *_tiling(recipe), promotion, _NO_FILL)
+            for each, recipe in zip(maps, family.recipes.values(), strict=True)
         ]
-        self.moves = [functools.partial(move, pointer_to(place), address) for place in places]
+        self.moves = [functools.partial(move, each, address) for each in maps]
         self.is_mislabelled = ctypes.c_int.from_address(numbers_at + 4)
         self._second_words = [ctypes.c_uint64.from_address(place + 8) for place in places]
         self._family = family
@@ -170,23 +174,14 @@ class Encoder:
         return failure(f"encoding a tensor map for {recipes}", cu.CUresult(status))
 
 
-def _encoding(recipe: MapRecipe, dtype: DType, address: ctypes.c_void_p, numbers_at: int) -> tuple[object, ...]:
-    """The arguments of `cuTensorMapEncodeTiled` after the map."""
-    box = box_of(recipe)
-    rank, extents_at = len(box), numbers_at + 8
-    return (
-        type_code(dtype),
-        rank,
-        address,
-        pointer_to(extents_at),
-        pointer_to(extents_at + 8 * rank),
-        ctypes.byref((ctypes.c_uint32 * rank)(*reversed(box))),
-        ctypes.byref((ctypes.c_uint32 * rank)(*reversed(steps_of(recipe)))),
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
-        swizzle_code(recipe),
-        ctypes.c_int.from_address(numbers_at),
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
-    )
+def _tiling(recipe: MapRecipe) -> tuple[object, ...]:
+    """The arguments of `cuTensorMapEncodeTiled` from the box to the swizzle."""
+    return _axes_array(box_of(recipe)), _axes_array(steps_of(recipe)), _NO_INTERLEAVE, swizzle_code(recipe)
+
+
+@functools.cache
+def _axes_array(numbers: tuple[int, ...]) -> object:
+    return ctypes.byref((ctypes.c_uint32 * len(numbers))(*reversed(numbers)))
 
 
 @functools.cache
