@@ -43,6 +43,7 @@ class Integers:
         self.ranges: dict[Node, Range] = {}
         self._equals: dict[Node, Node] = {}
         self._outcomes: dict[tuple[str, Node, Node], bool] = {}
+        self._results: dict[tuple[str, Node, Node], Node] = {}
         self._polynomials: dict[Node, Polynomial] = {}
         self._bases: dict[object, _Base] = {}
 
@@ -63,17 +64,11 @@ class Integers:
         if not (self.range_of(left) and self.range_of(right)):
             return _binary(sign, self.simplest(left), self.simplest(right))
         if sign in COMPARISONS:
-            return self._comparison(sign, left, right)
-        polynomial = self._combined(sign, left, right)
-        if polynomial is not None and (built := self._built(polynomial)):
-            return built
-        left, right = self.simplest(left), self.simplest(right)
-        if sign in ("//", "%") and (simpler := self._division(sign, left, right)):
-            return simpler
-        node = self._ranged(sign, left, right)
-        if polynomial is not None:
-            self._offer_as_base(node)
-        return node
+            return self._outcome(sign, left, right) or self._comparison(sign, left, right)
+        # Host code repeats its arithmetic often, and a trace is part of a first call's time.
+        if (key := (sign, left, right)) not in self._results:
+            self._results[key] = self._arithmetic(sign, left, right)
+        return self._results[key]
 
     def extreme(self, choose: Callable[[int, int], int], left: Node, right: Node) -> Node:
         """`min` or `max`, with no condition on which is the greater."""
@@ -94,6 +89,7 @@ class Integers:
             return None
         (left, right), sign = condition.operands, sign if outcome else _OPPOSITES[sign]
         self._outcomes |= {(sign, left, right): True, (_OPPOSITES[sign], left, right): False}
+        self._results.clear()
         self._bound(left, sign, self.range_of(right))
         if sign == "==" and left.inputs == right.inputs == Inputs.SIZES:
             self._bound(right, sign, self.range_of(left))
@@ -104,6 +100,18 @@ class Integers:
         elif (known := self.ranges.get(left)) and known.low == known.high:
             self._replace(left)
         return _binary(sign, left, right)
+
+    def _arithmetic(self, sign: str, left: Node, right: Node) -> Node:
+        polynomial = self._combined(sign, left, right)
+        if polynomial is not None and (built := self._built(polynomial)):
+            return built
+        left, right = self.simplest(left), self.simplest(right)
+        if sign in ("//", "%") and (simpler := self._division(sign, left, right)):
+            return simpler
+        node = self._ranged(sign, left, right)
+        if polynomial is not None:
+            self._offer_as_base(node)
+        return node
 
     def _canonical(self, node: Node) -> Node:
         while node in self._equals:
@@ -198,10 +206,13 @@ class Integers:
             left, right = base.node, constant(base.scale * limit + base.offset)
         else:
             left, right = self.simplest(left), self.simplest(right)
+        return self._outcome(sign, left, right) or _binary(sign, left, right)
+
+    def _outcome(self, sign: str, left: Node, right: Node) -> Node | None:
         first, second = self.range_of(left), self.range_of(right)
         assert first and second
         outcome = self._outcomes.get((sign, left, right), _compared(sign, first, second))
-        return _binary(sign, left, right) if outcome is None else constant(outcome)
+        return None if outcome is None else constant(outcome)
 
     def _ranged(self, sign: str, left: Node, right: Node) -> Node:
         node, first, second = _binary(sign, left, right), self.range_of(left), self.range_of(right)
