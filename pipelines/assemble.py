@@ -16,6 +16,7 @@ from tilewright.core.files import temporary_folder, writing_temporary
 from tilewright.core.launch import Launch
 from tilewright.core.targets import Target
 from tilewright.pipelines.convergence import mark_collective_assembly
+from tilewright.pipelines.kept_operands import with_operands_kept
 
 _TO_PTX = (
     "builtin.module("
@@ -59,7 +60,7 @@ def to_ptx(module: ir.Module) -> str:
     ptx = gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode().rstrip("\0")
     # LLVM may have been given the target's baseline.
     ptx = _TARGET.sub(f".target {target}", ptx) if target else ptx
-    ptx = _PAIRED_SUM.sub(_TWO_SUMS, ptx)
+    ptx = with_operands_kept(_PAIRED_SUM.sub(_TWO_SUMS, ptx))
     return _SOURCE_FILE.sub(lambda line: line[1] + _ESCAPE.sub(_in_octal, line[2]) + '"', ptx)
 
 

@@ -1,6 +1,7 @@
 """Where values come from, through loops and branches, and what an op depends on."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -9,6 +10,8 @@ from tilewright.dialect import ops as tw
 from tilewright.dialect.interfaces import MemoryAccess
 from tilewright.dialect.verify import walk
 from tilewright.pipelines.ir.rewrite import ancestors, is_defined_in, is_elementwise, terminator
+
+T = TypeVar("T")
 
 # The bounds and the step come before an `scf.for`'s initial values.
 _FOR_CONTROLS = 3
@@ -44,9 +47,9 @@ def forwarded(value: ir.Value) -> list[ir.Value]:
     return [op.operands[position] for op, position in inflows(value)]
 
 
-def reachable(values: Iterable[ir.Value], sources: Callable[[ir.Value], Iterable[ir.Value]]) -> list[ir.Value]:
+def reachable(values: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T]:
     """The values, their sources, the sources of those and so on, each once."""
-    found: dict[ir.Value, None] = {}
+    found: dict[T, None] = {}
     pending = list(values)
     while pending:
         value = pending.pop()
@@ -56,7 +59,7 @@ def reachable(values: Iterable[ir.Value], sources: Callable[[ir.Value], Iterable
     return list(found)
 
 
-def sources_inside(value: ir.Value, loop: ir.OpView) -> list[ir.Value]:
+def _sources_inside(value: ir.Value, loop: ir.OpView) -> list[ir.Value]:
     """The values of a loop from which pure ops compute this one. It is among them, if the loop defines it."""
 
     def sources(each: ir.Value) -> Iterable[ir.Value]:
@@ -67,7 +70,7 @@ def sources_inside(value: ir.Value, loop: ir.OpView) -> list[ir.Value]:
 
 def is_invariant(value: ir.Value, loop: ir.OpView) -> bool:
     """Whether every iteration has the same value, even if each computes it again."""
-    return all(_is_pure(each.owner) for each in sources_inside(value, loop))
+    return all(_is_pure(each.owner) for each in _sources_inside(value, loop))
 
 
 def _is_pure(op: ir.OpView | ir.Block) -> bool:

@@ -318,14 +318,18 @@ def test_every_block_multicasts_a_part_of_an_unpadded_tile_at_the_edge(device):
 
 
 @needs.wgmma
-@pytest.mark.parametrize("scaled_in_loop", [False, True])
-def test_an_operand_in_registers_outlasts_a_later_product_of_its_loop(device, scaled_in_loop):
+@pytest.mark.parametrize(("scaled_in_loop", "unchanging"), [(False, 128), (True, 128), (False, 16), (True, 112)])
+def test_an_operand_in_registers_outlasts_a_later_product_of_its_loop(device, scaled_in_loop, unchanging):
     @tw.jit(warps=8)
     def attend(q, k, v, out):
         query, acc, top = q.load((0, 0), (128, 128)), tw.zeros((128, 128)), tw.zeros((128, 1))
         doubled = query * 2
         for n in range(0, k.shape[0], 128):
-            scores = tw.dot(query * 2 if scaled_in_loop else doubled, k.load((n, 0), (128, 128)).T)
+            left = query * 2 if scaled_in_loop else doubled
+            if unchanging < 128:
+                moved = (query.to(tw.float32) + n // 128).to(query.dtype)
+                left = tw.concatenate([left[:, :unchanging], moved[:, unchanging:]], 1)
+            scores = tw.dot(left, k.load((n, 0), (128, 128)).T)
             top = tw.maximum(top, tw.max(scores, 1, keepdims=True))
             acc = tw.dot(tw.clip(scores, -3, 3).to(v.dtype), v.load((n, 0), (128, 128)), tw.minimum(acc, top))
         out.store((0, 0), acc)
@@ -333,10 +337,10 @@ def test_an_operand_in_registers_outlasts_a_later_product_of_its_loop(device, sc
     q, k, v, out = digits(128, 128), digits(256, 128), digits(256, 128), np.zeros((128, 128), np.float32)
     attend[1](q, k, v, out)
     expected, top = np.zeros_like(out), 0
-    for keys, values in zip(np.split(k, 2), np.split(v, 2), strict=True):
-        scores = product(2 * q, keys)
+    for step, (keys, values) in enumerate(zip(np.split(k, 2), np.split(v, 2), strict=True)):
+        scores = product(np.where(np.arange(128) < unchanging, 2 * q, q + step), keys)
         top = np.maximum(top, scores.max(1, keepdims=True))
         expected = np.minimum(expected, top) + product(np.clip(scores, -3, 3), values.T)
     np.testing.assert_array_equal(out, expected)
     # The fault is ptxas's, so on the simulator only the read that prevents it can be seen.
-    assert "@never st.shared" in attend.compile(q, k, v, out, target="sm_90a").ptx
+    assert attend.compile(q, k, v, out, target="sm_90a").ptx.count("@never st.shared") == unchanging // 16

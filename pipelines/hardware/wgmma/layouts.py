@@ -13,8 +13,6 @@ from tilewright.pipelines.hardware.operands import widest_divisor
 
 ROWS = WGMMA.rows
 FINEST_COLUMN_STEP = 8
-# The registers of a left operand that one instruction reads.
-FRAGMENT_WORDS = 4
 # What a thread needs beside the accumulator of one instruction, for addresses, descriptors and counters.
 _OTHER_REGISTERS = 32
 

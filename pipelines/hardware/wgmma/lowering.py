@@ -12,14 +12,7 @@ from tilewright.dialect.declare import present
 from tilewright.dialect.types import bits_of, element_of, is_tile, layout_of, memory_of, shape_of
 from tilewright.pipelines.analysis.flow import forwarded, reachable
 from tilewright.pipelines.hardware.descriptors import Operand
-from tilewright.pipelines.hardware.wgmma.kept_operands import read_after_loop
-from tilewright.pipelines.hardware.wgmma.layouts import (
-    FRAGMENT_WORDS,
-    ROWS,
-    column_step,
-    instruction_columns,
-    warpgroup_grid,
-)
+from tilewright.pipelines.hardware.wgmma.layouts import ROWS, column_step, instruction_columns, warpgroup_grid
 from tilewright.pipelines.ir.integer import Condition, truth
 from tilewright.pipelines.ir.kernel import Kernel
 from tilewright.pipelines.ir.rewrite import (
@@ -47,6 +40,7 @@ from tilewright.pipelines.lowering.registers import (
 )
 
 _TYPES = {"f16": "f16", "bf16": "bf16", "f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2", "i8": "s8"}
+_FRAGMENT_WORDS = 4
 
 
 @lowers(tw.Wgmma)
@@ -63,7 +57,6 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
     # The empty assembly pins each register above the fence. LLVM would otherwise be free to compute it below.
     words = [] if a else pinned(to_words(elements(lowering.get(op.a))))
     lowering.objects[op.tile] = words
-    read_after_loop(lowering, op)
     overwrites, acc = constant_of(op.acc) == 0, elements(lowering.get(op.acc))
     if not (overwrites or isinstance(op.acc.owner, ir.Block | tw.Wgmma)):
         acc = pinned(acc)
@@ -77,8 +70,8 @@ def _wgmma(lowering: Lowering, op: tw.Wgmma) -> ir.Value:
         """For each step along K, a descriptor or four registers."""
         if a:
             return [[a.descriptor(fragment * down * ROWS, k)] for k in depths]
-        starts = ((fragment * len(depths) + i) * FRAGMENT_WORDS for i in range(len(depths)))
-        return [words[start : start + FRAGMENT_WORDS] for start in starts]
+        starts = ((fragment * len(depths) + i) * _FRAGMENT_WORDS for i in range(len(depths)))
+        return [words[start : start + _FRAGMENT_WORDS] for start in starts]
 
     nvvm.WgmmaFenceAlignedOp()
     results = []

@@ -21,7 +21,6 @@ from tilewright.pipelines.hardware.protocol import Latency, RegisterMma
 from tilewright.pipelines.hardware.staging import staging_layout
 from tilewright.pipelines.hardware.units import copy_method_for
 from tilewright.pipelines.hardware.wgmma import layouts
-from tilewright.pipelines.hardware.wgmma.kept_operands import hoist_operands
 from tilewright.pipelines.hardware.wgmma.lowering import pin_waits
 from tilewright.pipelines.hardware.wgmma.results import check_results_are_awaited
 from tilewright.pipelines.hardware.wgmma.turns import check_turns, first_and_last_turn
@@ -87,7 +86,6 @@ class Wgmma(RegisterMma):
         check_turns(kernel)
 
     def prepare(self, kernel: Kernel) -> None:
-        hoist_operands(kernel)
         pin_waits(kernel)
 
     def around_role(self, lowering: Lowering) -> AbstractContextManager[None]:
